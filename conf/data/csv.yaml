@@ -1,0 +1,2 @@
+# Your own files, from data.path.
+name: csv

@@ -1,0 +1,2 @@
+# Seeded data, made on the spot.
+name: generated

@@ -1,0 +1,2 @@
+# EMS only: the authors' days, from the folder data.dir.
+name: paper

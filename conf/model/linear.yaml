@@ -1,0 +1,2 @@
+# No hidden layer.
+name: linear

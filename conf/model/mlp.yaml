@@ -1,0 +1,2 @@
+# Tanh layers of the widths in model.hidden.
+name: mlp

@@ -1,0 +1,2 @@
+# No features: the virtual parameters are trained directly.
+name: none

@@ -1,0 +1,2 @@
+# EMS only: the paper's lossless battery, generator and single price.
+name: paper

@@ -1,0 +1,2 @@
+# EMS only: a battery with losses behind a meter, in physical units.
+name: site

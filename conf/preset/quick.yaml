@@ -1,0 +1,3 @@
+# @package _global_
+# A tenth of the training and less data, for a first look.
+preset: quick

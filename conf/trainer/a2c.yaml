@@ -1,0 +1,2 @@
+# Advantage actor-critic, from Stable-Baselines3.
+name: a2c

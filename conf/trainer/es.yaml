@@ -1,0 +1,2 @@
+# Evolution strategies on batched rollouts.
+name: es

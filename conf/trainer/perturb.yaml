@@ -1,0 +1,2 @@
+# Mirrored perturbations of the action, for one stage or all-at-once.
+name: perturb

@@ -1,0 +1,2 @@
+# Proximal policy optimisation, from Stable-Baselines3.
+name: ppo

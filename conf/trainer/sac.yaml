@@ -1,0 +1,2 @@
+# Soft actor-critic, from Stable-Baselines3.
+name: sac

@@ -1,0 +1,60 @@
+"""Learn decision policies that never break a constraint. These are the public names."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from unify_cli.arrays import Array, Arrays
+    from unify_cli.errors import InfeasibleStage, InputError, Unsupported
+    from unify_cli.experiment.api import load, make_env, train
+    from unify_cli.experiment.trained import Trained
+    from unify_cli.forecast import Forecaster
+    from unify_cli.instances import Data, Instances, Split, View
+    from unify_cli.optimization.model import Decision, StageModel
+    from unify_cli.optimization.stage import Stage
+    from unify_cli.optimization.two_stage import TwoStage
+    from unify_cli.policies.context import Context
+    from unify_cli.policies.saved import Saved
+    from unify_cli.policies.simple import Rule
+    from unify_cli.problem import Problem, State, Virtual
+    from unify_cli.reading.series import Series, Stamps, read_series
+    from unify_cli.reading.table import Table, TableFormat, read_text
+    from unify_cli.results.plots import colour, log_scale, new_figure
+    from unify_cli.results.results import Findings, Results, interval
+    from unify_cli.settings import Count, Location, NonNegative, Positive, Settings, Share
+    from unify_cli.simulation import Decide, Policy, evaluate, rollout
+    from unify_cli.training.descent import Descent
+    from unify_cli.training.trainer import Trainer, Training
+
+# Names load on first use, so that `unify --help` imports nothing heavy.
+_MODULES = {
+    "arrays": "Array Arrays",
+    "errors": "InfeasibleStage InputError Unsupported",
+    "experiment.api": "load make_env train",
+    "experiment.trained": "Trained",
+    "forecast": "Forecaster",
+    "instances": "Data Instances Split View",
+    "optimization.model": "Decision StageModel",
+    "optimization.stage": "Stage",
+    "optimization.two_stage": "TwoStage",
+    "policies.context": "Context",
+    "policies.saved": "Saved",
+    "policies.simple": "Rule",
+    "problem": "Problem State Virtual",
+    "reading.series": "Series Stamps read_series",
+    "reading.table": "Table TableFormat read_text",
+    "results.plots": "colour log_scale new_figure",
+    "results.results": "Findings Results interval",
+    "simulation": "Decide Policy evaluate rollout",
+    "settings": "Count Location NonNegative Positive Settings Share",
+    "training.descent": "Descent",
+    "training.trainer": "Trainer Training",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'unify_cli' has no attribute {name!r}")
+    return getattr(import_module(f"unify_cli.{_HOMES[name]}"), name)

@@ -1,0 +1,5 @@
+import sys
+
+from unify_cli.commands.main import main
+
+sys.exit(main())

@@ -1,0 +1,28 @@
+"""`unify check`"""
+
+from threadpoolctl import threadpool_limits
+
+from unify_cli.commands.arguments import Arguments
+from unify_cli.errors import InputError
+from unify_cli.experiment.examination import examine
+from unify_cli.experiment.experiment import Experiment, Request
+from unify_cli.results import plots
+from unify_cli.results.folder import new_folder, write_derived
+
+
+def run(arguments: Arguments) -> int:
+    with threadpool_limits(1):
+        experiment = Experiment(Request(arguments.keys(), arguments.config_dirs))
+        findings = examine(experiment)
+    print("\n".join(findings.notes))
+    files: dict[str, str | bytes] = {f"check_{name}": text for name, text in findings.files.items()}
+    if experiment.run.plots:
+        files |= {f"check_{name}.png": plots.render(draw)["png"] for name, draw in findings.figures.items()}
+    if files:
+        folder = experiment.run.output_dir or new_folder("check")
+        write_derived(folder, files)
+        print("\n".join(f"Wrote {folder / name}" for name in files))
+    if findings.faults:
+        raise InputError("\n".join(findings.faults))
+    print("No fault was found.")
+    return 0

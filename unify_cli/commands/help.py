@@ -1,0 +1,86 @@
+"""Help texts. Choices are listed from the shipped configs, so they cannot go out of date."""
+
+from unify_cli.locations import CONF
+
+COMMANDS = {
+    "train": "train a policy, compare it with the baselines, and write tables and plots",
+    "evaluate": "score a saved policy on other data or settings",
+    "decide": "make decisions for new observations",
+    "report": "compare all runs below a folder",
+    "reproduce": "regenerate the paper's figures and tables",
+    "check": "examine the data and the model, without training",
+}
+GROUPS = ("use_case", "mode", "trainer", "model", "data", "plant", "preset")
+
+_DATA = """\
+  data.dir=DIR       the authors' folder, with data=paper
+  data.path=FILE     your CSV, with data=csv; WSMC also needs data.sets=FILE
+  data.split=        chronological, weeks, random, per-instance
+  baselines=[...]    oracle, myopic, constant, tuning, pto, saa, pto-K, saa-K;
+                     EMS: no-battery, self-consumption; WSMC: floor, quantile
+  output_dir=DIR     by default a new folder under outputs/
+  --config-dir DIR   where your own use_case/NAME.yaml is"""
+_DETAILS = {
+    "train": f"""\
+{{groups}}
+{_DATA}
+  scenarios=K, seed=N, data.seed=N, budget=X (multiplies the training steps)
+  -m                 sweep over values that are separated by commas
+
+Examples:
+  unify train use_case=ems mode=sequential
+  unify train -m mode=sequential,all-at-once seed=0,1,2 output_dir=outputs/sweep""",
+    "evaluate": f"""\
+  run=DIR            the run that holds the policy
+{{data}}
+  data.noise=X       more forecast noise (data.test_noise with data=paper)
+  plant.KEY=VALUE    another battery or tariff
+{_DATA}
+
+Example:
+  unify evaluate run=outputs/first data.seed=1 data.noise=0.05""",
+    "decide": """\
+  run=DIR            the run that holds the policy
+  input=FILE         EMS: recent measurements and today's prices. WSMC: rows of features
+  output=FILE        where the decisions go
+  plant.initial_level_kwh=X   EMS: the level measured now
+
+Example:
+  unify decide run=outputs/site input=today.csv output=plan.csv plant.initial_level_kwh=80""",
+    "report": """\
+  dir=DIR            the folder with the runs; report.csv, .md, .tex and .html go there
+  output_dir=DIR     another place for them
+
+Example:
+  unify report dir=outputs/sweep""",
+    "reproduce": """\
+  only=[...]         fig4, fig5, fig6, fig7, fig8, fig9, fig10, fig11, table8, table9
+  preset=            default, quick
+  data.dir=DIR       the authors' folder; without it the EMS days are generated
+  output_dir=DIR     repeat the command with the same one to resume or redraw
+  ems.KEY, wsmc.KEY  the budgets of conf/reproduce.yaml
+
+Example:
+  unify reproduce only=[fig6,table9] preset=quick output_dir=outputs/paper""",
+    "check": f"""\
+{{groups}}
+{_DATA}
+
+Example:
+  unify check data=csv data.path=site.csv""",
+}
+
+
+def help_text(command: str | None) -> str:
+    if command is None:
+        listed = "\n".join(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items())
+        return (
+            "Learn decision policies that never break a constraint.\n\nUsage: unify COMMAND [key=value ...]\n\n"
+            f"{listed}\n\nExample:\n  unify train use_case=ems mode=sequential\n\n`unify COMMAND --help` lists its keys."
+        )
+    lines = {
+        g: f"  {g + '=':<18} {', '.join(sorted(path.stem for path in (CONF / g).glob('*.yaml')))}"
+        for g in GROUPS
+    }
+    details = _DETAILS[command].format(groups="\n".join(lines.values()), data=lines["data"])
+    return f"unify {command}: {COMMANDS[command]}.\n\nUsage: unify {command} [key=value ...]\n\n{details}"

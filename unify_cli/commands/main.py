@@ -1,0 +1,52 @@
+"""The `unify` command: picks a sub-command, and turns errors into exit codes."""
+
+import errno
+import sys
+from importlib import import_module
+
+from unify_cli.commands.help import COMMANDS, help_text
+from unify_cli.errors import InputError
+
+
+def main(arguments: list[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if command == "--version":
+            print("unify", import_module("importlib.metadata").version("unify-cli"))
+        elif command in ("-h", "--help", "help"):
+            print(help_text(None))
+        elif command not in COMMANDS:
+            raise InputError(f"{command} is not a command. Choose from: {', '.join(COMMANDS)}.")
+        elif "-h" in rest or "--help" in rest:
+            print(help_text(command))
+        else:
+            from unify_cli.commands.arguments import Arguments
+
+            return int(import_module(f"unify_cli.commands.{command}").run(Arguments(command, rest)))
+    except InputError as error:
+        return _fail(str(error), 2)
+    except KeyboardInterrupt as interrupt:
+        return _fail(f"interrupted. {interrupt}", 1)
+    except OSError as error:
+        if error.errno in (
+            errno.EACCES,
+            errno.EPERM,
+            errno.EROFS,
+            errno.EISDIR,
+            errno.ENOTDIR,
+            errno.ENOENT,
+            errno.ENAMETOOLONG,
+        ):
+            return _fail(f"cannot use {error.filename}: {error.strerror}. Choose another place.", 2)
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        return _fail(
+            f"cannot write {error.filename}: {error.strerror}. Earlier results are intact; free some space and repeat the command.",
+            1,
+        )
+    return 0
+
+
+def _fail(message: str, code: int) -> int:
+    print(f"unify: {message}".rstrip(), file=sys.stderr)
+    return code

@@ -1,0 +1,229 @@
+"""A use case's data, and the part of it that a policy may see."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from unify_cli.arrays import Array, Arrays, digest, take
+from unify_cli.errors import InputError
+from unify_cli.settings import Count, Seed, Settings, Share
+
+
+class Instances:
+    """Episodes to decide. `known` is available before each begins; `outcome` is what then happens.
+
+    Arrays are [instances, ...] for one stage. With `steps` they are [instances, steps, ...], or
+    [instances, 1, ...] for a value that holds throughout.
+    """
+
+    def __init__(
+        self,
+        known: Mapping[str, Any] | None = None,
+        outcome: Mapping[str, Any] | None = None,
+        steps: int | Array | None = None,
+        names: Sequence[Any] | Array | None = None,
+        clock: Array | None = None,
+        position: Array | None = None,
+    ) -> None:
+        """`steps` may differ by instance; shorter ones are padded by repeating their last step.
+
+        `clock` numbers each step's time of day, where that is not its index. An instance whose
+        `position` is one more than its predecessor's starts from the state that this one left.
+        """
+        self.known, self.outcome = (
+            {name: _checked(name, values, steps) for name, values in (arrays or {}).items()}
+            for arrays in (known, outcome)
+        )
+        counts = {name: len(values) for name, values in (self.known | self.outcome).items()}
+        if len(set(counts.values())) != 1:
+            raise InputError(
+                f"Instances need arrays of one length, with the instance first; these have {counts}."
+            )
+        count = next(iter(counts.values()))
+        self.lengths = np.broadcast_to(1 if steps is None else steps, count).astype(int)
+        self.horizon = int(np.max(self.lengths, initial=1))
+        self.names = np.array([str(name) for name in (range(count) if names is None else names)], dtype=str)
+        self.clock = np.broadcast_to(
+            np.arange(self.horizon) if clock is None else clock, (count, self.horizon)
+        )
+        self.position = position
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, rows: Any) -> "Instances":
+        rows = np.atleast_1d(np.arange(len(self))[rows])
+        part = copy.copy(self)
+        part.known, part.outcome = take(self.known, rows), take(self.outcome, rows)
+        part.lengths, part.names, part.clock = self.lengths[rows], self.names[rows], self.clock[rows]
+        part.position = None if self.position is None else self.position[rows]
+        return part
+
+    def replacing(self, **attributes: Any) -> "Instances":
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    def without_outcome(self) -> "Instances":
+        return self.replacing(outcome={})
+
+    @property
+    def follows(self) -> Array:
+        """Whether each instance continues the one before it."""
+        if self.position is None:
+            return np.zeros(len(self), bool)
+        return np.diff(self.position, prepend=self.position[:1]) == 1
+
+    def runs(self) -> list[Array]:
+        """The rows of each unbroken run of instances."""
+        return np.split(np.arange(len(self)), (~self.follows).nonzero()[0][1:])
+
+    def every_step(self) -> tuple[Array, Array]:
+        rows, steps = (np.arange(self.horizon) < self.lengths[:, None]).nonzero()
+        return rows, steps
+
+    def steps_by_clock(self, slots: int) -> Array:
+        """[instances, slots]: the step at each time of day, or the next one where the clock skips it."""
+        reached = np.maximum.accumulate(self.clock, axis=1)
+        steps = np.array([row.searchsorted(np.arange(slots)) for row in reached]).reshape(len(self), slots)
+        return np.minimum(steps, self.lengths[:, None] - 1)
+
+    def fingerprint(self) -> str:
+        arrays = self.known | self.outcome
+        return digest(
+            list(arrays), *arrays.values(), self.lengths, self.names.tolist(), self.clock, self.position
+        )
+
+
+def _checked(name: str, values: Any, steps: int | Array | None) -> Array:
+    values = np.asarray(values)
+    if values.dtype.kind not in "biuf" or values.ndim == 0:
+        raise InputError(f"{name} must be an array of numbers with one row per instance.")
+    if not np.isfinite(values).all():
+        raise InputError(f"{name} is NaN or infinite in instance {np.argwhere(~np.isfinite(values))[0, 0]}.")
+    if steps is None:
+        return values[:, None]
+    if values.ndim < 2 or values.shape[1] not in (1, np.max(steps)):
+        raise InputError(
+            f"{name} has the shape {values.shape}; its second axis must have {np.max(steps)} steps, or 1."
+        )
+    return values
+
+
+def at_step(values: Array, rows: Array, step: Array) -> Array:
+    return values[rows, step if values.shape[1] > 1 else 0]
+
+
+class View:
+    """What may be seen at one step of a batch of instances: never a later or a hidden outcome."""
+
+    def __init__(
+        self, instances: Instances, revealed: Sequence[str], rows: Array, step: Array, state: Arrays
+    ) -> None:
+        self.rows, self.step, self.state = rows, step, state
+        self.steps, self._clock = instances.lengths[rows], instances.clock
+        self._known = instances.known
+        self._revealed = {name: instances.outcome[name] for name in revealed}
+        self._now = dict(state)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, name: str) -> Array:
+        """The value now of a known input, a revealed outcome or a state."""
+        if name not in self._now:
+            self._now[name] = at_step(self._lookup(name, self._known | self._revealed), self.rows, self.step)
+        return self._now[name]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self._known, *self._revealed, *self.state]
+
+    @property
+    def clock(self) -> Array:
+        return self._clock[self.rows, self.step]
+
+    def ahead(self) -> "View":
+        """The same steps as seen before the instance begins: no state and no outcome."""
+        view = copy.copy(self)
+        view.state, view._revealed, view._now = {}, {}, {}
+        return view
+
+    def whole(self, name: str) -> Array:
+        """A known input at every step, [batch, steps, ...]."""
+        return self._lookup(name, self._known)[self.rows]
+
+    def recent(self, name: str, count: int) -> Array:
+        """The last `count` values up to now, newest first. The first step stands in for earlier ones."""
+        steps = np.maximum(self.step[:, None] - np.arange(count), 0)
+        return at_step(self._lookup(name, self._known | self._revealed), self.rows[:, None], steps)
+
+    @staticmethod
+    def _lookup(name: str, arrays: Arrays) -> Array:
+        if name not in arrays:
+            raise InputError(f"A policy cannot see {name} here. It can see: {', '.join(arrays)}.")
+        return arrays[name]
+
+
+class Data(Settings):
+    """The `data` keys that every use case has."""
+
+    name: str = "generated"
+    seed: Seed = 0
+    split: Literal["random", "chronological", "per-instance"] = "random"
+    test_share: Share = 0.25
+    validation_share: Share = 0.2  # of what is not held out for the test
+    test_instances: Count | None = None  # score only the first so many
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Instances
+    validation: Instances
+    test: Instances
+
+    def __post_init__(self) -> None:
+        for name, part in vars(self).items():
+            if not len(part):
+                raise InputError(
+                    f"The split leaves no {name} instances. Give more data, or change data.split, "
+                    "data.test_share or data.validation_share."
+                )
+
+    @staticmethod
+    def of(instances: Instances, data: Data, held_out: Array | None = None) -> "Split":
+        """Split in order or at random; `held_out` marks the test instances where they are given.
+
+        Equal instances stay on one side.
+        """
+        group = _first_equal(instances)
+        order = np.unique(group)
+        if data.split != "chronological":
+            order = np.random.default_rng(data.seed).permutation(order)
+        if held_out is None:
+            held_out = np.isin(group, order[len(order) - _portion(len(order), data.test_share) :])
+        order = order[~np.isin(order, group[held_out])]
+        cut = len(order) - _portion(len(order), data.validation_share)
+        return Split(
+            instances[np.isin(group, order[:cut])],
+            instances[np.isin(group, order[cut:])],
+            instances[held_out],
+        )
+
+    def fingerprint(self) -> str:
+        return digest(*(part.fingerprint() for part in vars(self).values()))
+
+
+def _portion(count: int, share: float) -> int:
+    return min(count, max(round(count * share), int(share > 0)))
+
+
+def _first_equal(instances: Instances) -> Array:
+    arrays = (instances.known | instances.outcome).values()
+    first: dict[bytes, int] = {}
+    return np.array(
+        [first.setdefault(b"".join(a[i].tobytes() for a in arrays), i) for i in range(len(instances))], int
+    )

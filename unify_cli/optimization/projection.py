@@ -1,0 +1,81 @@
+"""The exact Euclidean projection of proposed controls onto a stage's constraints."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from unify_cli.arrays import Array, Layout
+from unify_cli.errors import Unsupported
+from unify_cli.optimization.highs import Limits, Solution, Status
+from unify_cli.optimization.program import Program
+from unify_cli.optimization.solver import Solver
+
+
+class Projection:
+    def __init__(self, program: Program, controls: list[str], limits: Limits) -> None:
+        self.program, self.limits = program, limits
+        self.controls = Layout({name: program.outputs.shapes[name] for name in controls})
+        rows = program.outputs.indices(controls)
+        self.readout, self.offset = program.readout[rows], program.offset[rows]
+        self.integer = bool(program.structure.integer.any())
+        if self.integer and not whole_controls(program, controls).all():
+            raise Unsupported(
+                "safety-layer needs a quadratic program with integers here, which HiGHS cannot solve. "
+                "It serves stages without integers, and stages whose controls are all integer variables."
+            )
+        hessian = None if self.integer else sparse.csr_array(self.readout.T @ self.readout)
+        self.solver = Solver.of(program, limits, hessian=hessian)
+
+    def nearest(self, point: Array, wanted: Array) -> Solution:
+        """The solution's `x` holds the controls."""
+        offset = self.offset(point)
+        lower, upper = self.program.lower(point), self.program.upper(point)
+        if not self.integer:
+            solution = self.solver.solve(self.readout.T @ (offset - wanted), lower, upper)
+        elif (upper - lower)[self.readout.indices].max() <= 1:
+            # Between two neighbouring whole numbers the squared distance is linear.
+            slope = 1 + 2 * (lower[self.readout.indices] + offset - wanted)
+            solution = self.solver.solve(self.readout.T @ slope, lower, upper)
+        else:
+            return self._rounded(point, wanted - offset, lower, upper)
+        return Solution(self.readout @ solution.x + offset, solution.status, solution.gap)
+
+    @cached_property
+    def _fixing(self) -> tuple[Program, Solver]:
+        program = self.program.minimising_cost().fixing(list(self.controls.shapes))
+        return program, Solver.of(program, self.limits)
+
+    def _rounded(self, point: Array, wanted: Array, lower: Array, upper: Array) -> Solution:
+        """The nearest whole point within the bounds is the projection whenever it is feasible."""
+        columns = self.readout.indices
+        controls = np.clip(np.rint(wanted), np.ceil(lower[columns]), np.floor(upper[columns])) + self.offset(
+            point
+        )
+        program, solver = self._fixing
+        point = np.vstack([point, controls])
+        solution = solver.solve(program.objective(point), program.lower(point), program.upper(point))
+        if (solution.status > Status.UNPROVED).any():
+            raise Unsupported(
+                "safety-layer cannot project these integer controls: rounding breaks a constraint, "
+                "and HiGHS solves no quadratic programs with integers."
+            )
+        return Solution(controls, solution.status, solution.gap)
+
+
+def whole_controls(program: Program, controls: list[str]) -> Array:
+    """For each entry of the controls, whether it is one integer variable."""
+    readout = program.readout[program.outputs.indices(controls)]
+    single = (np.diff(readout.indptr) == 1) & (readout.sum(axis=1) == 1)
+    return np.asarray(single & (readout @ program.structure.integer.astype(float) == 1))
+
+
+def control_ranges(program: Program, controls: list[str]) -> tuple[Array, Array]:
+    """The range of each control that its variables' own bounds give; infinite where they vary."""
+    columns, every_input = program.structure.columns, np.arange(program.inputs.size)
+    low = np.where(program.lower.depends_on(every_input), -np.inf, program.lower.constant)[:columns]
+    high = np.where(program.upper.depends_on(every_input), np.inf, program.upper.constant)[:columns]
+    rows = program.outputs.indices(controls)
+    rising, falling = program.readout[rows].maximum(0), program.readout[rows].minimum(0)
+    offset = program.offset.constant[rows]
+    return rising @ low + falling @ high + offset, rising @ high + falling @ low + offset

@@ -1,0 +1,124 @@
+"""Solves a batch of problems that share one matrix, and checks every answer against it."""
+
+import numpy as np
+
+from unify_cli.arrays import Array
+from unify_cli.optimization.exclusive import branch
+from unify_cli.optimization.highs import Highs, Limits, Solution, Status, solve_integer
+from unify_cli.optimization.presolve import Presolve
+from unify_cli.optimization.program import Matrix, Program, Structure, fastest
+from unify_cli.optimization.reuse import Reuse
+
+FEASIBILITY = 1e-6
+TIE_BREAK = 1e-6  # of the smallest cost coefficient
+LARGEST_REUSED = 100  # columns and rows; larger models seldom meet a basis twice
+LP_OPTIONS = {"presolve": "off", "dual_feasibility_tolerance": 1e-9}
+
+
+class Solver:
+    def __init__(
+        self,
+        structure: Structure,
+        lower: Array,
+        upper: Array,
+        cost_sizes: Array,
+        limits: Limits,
+        relax: bool = False,
+        presolve: Presolve | None = None,
+        hessian: Matrix = None,
+    ) -> None:
+        """`lower` and `upper` show which bounds are finite; `cost_sizes` are typical coefficients."""
+        self.structure, self.limits, self.presolve, self.hessian = structure, limits, presolve, hessian
+        self.integer = structure.integer & (not relax)
+        self.matrix = structure.matrix if presolve is None else presolve.matrix
+        self.searches = bool((self.integer if presolve is None else self.integer & ~presolve.fixed).any())
+        self.rows = fastest(structure.matrix)
+        sizes = cost_sizes[cost_sizes > 0]
+        self.scale = 2.0 ** np.round(np.log2(max(sizes.min(), 1e-4 * sizes.max()))) if len(sizes) else 1.0
+        self.tie_break, self.unique = _tie_break(structure.matrix, lower, upper)
+        self.highs = Highs(self.matrix, hessian, **LP_OPTIONS)
+        small = presolve is not None and sum(self.matrix.shape) <= LARGEST_REUSED
+        self.reuse = Reuse(self.highs) if small or hessian is not None else None
+
+    @classmethod
+    def of(cls, program: Program, limits: Limits, relax: bool = False, hessian: Matrix = None) -> "Solver":
+        sizes = abs(program.objective.constant) + abs(program.objective.slope) @ program.typical
+        presolve = Presolve(program.structure.matrix, program.equalities())
+        bounds = program.lower.constant, program.upper.constant
+        return cls(program.structure, *bounds, sizes, limits, relax, presolve, hessian)
+
+    def solve(self, cost: Array, lower: Array, upper: Array) -> Solution:
+        low, high = (lower, upper) if self.presolve is None else self.presolve.bounds(lower, upper)
+        solution = branch(self._without_pairs, self.structure.exclusive, cost, low, high, self.hessian)
+        broken = ~self._satisfies(solution.x, lower, upper) & (solution.status <= Status.UNPROVED)
+        solution.status[broken] = Status.INFEASIBLE
+        return solution
+
+    def _satisfies(self, x: Array, lower: Array, upper: Array) -> Array:
+        values = np.concatenate([x, self.rows @ x])
+        excess = np.maximum(lower - values, values - upper)
+        excess -= 1e-9 * abs(values)
+        within = (excess <= FEASIBILITY).all(axis=0)
+        return within & self._whole(x) if self.integer.any() else within
+
+    def _whole(self, x: Array) -> Array:
+        return (abs(x[self.integer] - np.rint(x[self.integer])) <= FEASIBILITY).all(axis=0)
+
+    def _without_pairs(self, cost: Array, lower: Array, upper: Array) -> Solution:
+        possible = (lower <= upper + FEASIBILITY / 2).all(axis=0)
+        if not possible.all():
+            solution = Solution.empty(*cost.shape, Status.INFEASIBLE)
+            if possible.any():
+                rest = self._without_pairs(cost[:, possible], lower[:, possible], upper[:, possible])
+                solution.put(possible, rest)
+            return solution
+        upper = np.maximum(lower, upper)
+        solution = self._relaxation(cost, lower, upper)
+        if self.searches:
+            # A relaxation that comes out whole is optimal, at a tenth of the time.
+            settled = np.where(
+                solution.status == Status.OPTIMAL,
+                self._whole(solution.x),
+                solution.status == Status.INFEASIBLE,
+            )
+            solution.x[self.integer] = np.rint(solution.x[self.integer])
+            for i in (~settled).nonzero()[0]:
+                one = solve_integer(
+                    self.matrix, self.integer, cost[:, i], lower[:, i], upper[:, i], self.limits
+                )
+                solution.put([i], one)
+        return solution
+
+    def _relaxation(self, cost: Array, lower: Array, upper: Array) -> Solution:
+        if self.hessian is None:
+            cost = cost * (1 / self.scale) + self.tie_break
+            if not self.matrix.nnz:
+                return _bounds_only(cost, lower[: len(cost)], upper[: len(cost)])
+            if not self.unique:
+                return self.highs.solve_each(cost, lower, upper, cold=True)
+        return (self.reuse or self.highs).solve_each(cost, lower, upper)
+
+
+def _bounds_only(cost: Array, lower: Array, upper: Array) -> Solution:
+    x = np.where(cost > 0, lower, np.where(cost < 0, upper, np.clip(0.0, lower, upper)))
+    bounded = np.isfinite(x).all(axis=0)
+    status = np.where(bounded, Status.OPTIMAL, Status.UNBOUNDED).astype(np.int8)
+    return Solution(np.where(bounded, x, 0.0), status, np.zeros(len(bounded)))
+
+
+def _tie_break(matrix: Matrix, lower: Array, upper: Array) -> tuple[Array, bool]:
+    """A fixed, tiny cost that makes the optimum unique, so that no answer depends on earlier solves.
+
+    It pulls each column and row towards a finite bound, so it cannot make a bounded problem unbounded.
+    Only free variables that no row pins down escape it, which the second result tells.
+    """
+    columns = matrix.shape[1]
+    side = np.where(np.isfinite(lower), 1.0, np.where(np.isfinite(upper), -1.0, 0.0))
+    pull = side * np.random.default_rng(0).uniform(0.5, 1.0, len(side)) * TIE_BREAK
+    row_pull = pull[columns:] / np.maximum(abs(matrix).sum(axis=1), 1.0) / 4
+    free = (side[:columns] == 0).nonzero()[0]
+    unique = not len(free) or (
+        len(free) <= min(matrix.shape[0], 500)
+        and np.linalg.matrix_rank(matrix[:, free].toarray()) == len(free)
+    )
+    return (pull[:columns] + matrix.T @ row_pull)[:, None], bool(unique)

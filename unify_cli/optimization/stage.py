@@ -1,0 +1,151 @@
+"""What a stage function returns, and the numbers in one such PuLP model."""
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pulp
+from scipy import sparse
+
+from unify_cli.arrays import Array, Layout
+from unify_cli.errors import InputError
+from unify_cli.optimization.program import Matrix, Structure
+
+NEXT = "next:"  # prefix of a next state among the outputs
+
+
+@dataclass
+class Stage:
+    """One step's optimisation model. Values are PuLP variables, expressions or numbers, or lists of them.
+
+    With `model=None` the stage has made its decision by other means, and every value is a number.
+    """
+
+    model: pulp.LpProblem | None
+    controls: Mapping[str, Any]  # the decision; the other variables are recourse
+    cost: Any  # the real cost, without any virtual term
+    next_state: Mapping[str, Any] = field(default_factory=dict)
+    report: Mapping[str, Any] = field(default_factory=dict)  # further values to record
+    exclusive: Sequence[tuple[Any, Any]] = ()  # pairs of bounded variables >= 0, never both positive
+
+    def lp_text(self) -> str:
+        if self.model is None:
+            return ""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "stage.lp"
+            self.model.writeLP(str(path))
+            return path.read_text()
+
+
+@dataclass
+class Snapshot:
+    """A stage for one value of its inputs. The fields mean what they do in `Program`."""
+
+    names: list[str]
+    controls: list[str]
+    has_model: bool
+    structure: Structure
+    objective: Array
+    cost: Array
+    lower: Array
+    upper: Array
+    outputs: Layout
+    readout: Matrix
+    offset: Array
+
+
+def snapshot(stage: Stage) -> Snapshot:
+    if not isinstance(stage, Stage):
+        raise InputError(f"The stage function must return a Stage, not {type(stage).__name__}.")
+    model = stage.model
+    named = {
+        **stage.controls,
+        **{NEXT + name: value for name, value in stage.next_state.items()},
+        **stage.report,
+    }
+    shapes, outputs = {}, []
+    for name, value in named.items():
+        shapes[name], entries = _flattened(name, value)
+        outputs += entries
+    if _flattened("cost", stage.cost)[0]:
+        raise InputError("The stage's cost must be one expression or number, not a list.")
+    constraints = [] if model is None else model.constraints()
+    objective = 0 if model is None or model.objective is None else model.objective
+    terms = [_terms(expression) for expression in (objective, stage.cost, *outputs, *constraints)]
+
+    variables = _variables(model, terms)
+    column = {variable.name: index for index, variable in enumerate(variables)}
+    coefficients = _matrix(terms, column)
+    constants = np.array([constant for _, constant in terms], float)
+    if not (np.isfinite(constants).all() and np.isfinite(coefficients.data).all()):
+        raise InputError("The stage model holds NaN or infinity.")
+    first_row = 2 + len(outputs)
+    senses, sides = np.array([constraint.sense for constraint in constraints]), -constants[first_row:]
+    lower = [-np.inf if variable.lowBound is None else variable.lowBound for variable in variables]
+    upper = [np.inf if variable.upBound is None else variable.upBound for variable in variables]
+    exclusive = np.array([[column[v.name] for v in pair] for pair in stage.exclusive], int).reshape(-1, 2)
+    if any(lower[index] != 0 or upper[index] == np.inf for index in exclusive.flat):
+        raise InputError("Each variable of an exclusive pair needs the lower bound 0 and an upper bound.")
+    integer = np.array([variable.cat != "Continuous" for variable in variables], bool)
+    goals = coefficients[:2].toarray()
+    return Snapshot(
+        names=list(column),
+        controls=list(stage.controls),
+        has_model=model is not None,
+        structure=Structure(coefficients[first_row:], integer, exclusive),
+        objective=goals[0] * (1 if model is None else model.sense),
+        cost=np.append(goals[1], constants[1]),
+        lower=np.concatenate([lower, np.where(senses >= 0, sides, -np.inf)]),
+        upper=np.concatenate([upper, np.where(senses <= 0, sides, np.inf)]),
+        outputs=Layout(shapes),
+        readout=coefficients[2:first_row],
+        offset=constants[2:first_row],
+    )
+
+
+Terms = tuple[list[tuple[Any, float]], float]
+
+
+def _terms(expression: Any) -> Terms:
+    if isinstance(expression, pulp.LpVariable):
+        return [(expression, 1.0)], 0.0
+    if isinstance(expression, pulp.LpAffineExpression | pulp.LpConstraint):
+        return list(expression.items()), expression.constant
+    return [], float(expression)
+
+
+def _flattened(name: str, value: Any) -> tuple[tuple[int, ...], list[Any]]:
+    # NumPy would take a PuLP expression, which has a length, for a sequence.
+    if isinstance(value, np.ndarray):
+        return value.shape, list(value.flat)
+    if isinstance(value, pulp.LpVariable | pulp.LpAffineExpression | int | float | np.number | np.bool_):
+        return (), [value]
+    if not isinstance(value, list | tuple):
+        raise InputError(f"The stage's {name} must be a PuLP expression, a number or a list of them.")
+    parts = [_flattened(name, part) for part in value]
+    if len({shape for shape, _ in parts}) > 1:
+        raise InputError(f"The lists in the stage's {name} differ in length.")
+    return (len(parts), *(parts[0][0] if parts else ())), [entry for _, flat in parts for entry in flat]
+
+
+def _variables(model: Any, terms: Iterable[Terms]) -> list[Any]:
+    """Sorted by name, because PuLP 3 and 4 order them differently."""
+    declared = [] if model is None else [v for v in model.variables() if v.name != "__dummy"]
+    by_name = {variable.name: variable for variable in declared}
+    if len(by_name) < len(declared):
+        raise InputError("Two variables of the stage model have the same name.")
+    by_name.update({variable.name: variable for pairs, _ in terms for variable, _ in pairs})
+    return [by_name[name] for name in sorted(by_name)]
+
+
+def _matrix(terms: list[Terms], column: Mapping[str, int]) -> Matrix:
+    starts = np.cumsum([0, *(len(pairs) for pairs, _ in terms)])
+    values = np.array([value for pairs, _ in terms for _, value in pairs], float)
+    indices = np.array([column[variable.name] for pairs, _ in terms for variable, _ in pairs], int)
+    matrix = sparse.csr_array((values, indices, starts), shape=(len(terms), len(column)))
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix

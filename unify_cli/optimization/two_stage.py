@@ -1,0 +1,130 @@
+"""One decision against many scenarios: the controls are shared, and each scenario has its own recourse."""
+
+import numpy as np
+from scipy import sparse
+
+from unify_cli.arrays import Array, Arrays, Layout
+from unify_cli.errors import Unsupported
+from unify_cli.optimization.highs import Limits
+from unify_cli.optimization.model import Decision
+from unify_cli.optimization.program import Program, Structure
+from unify_cli.optimization.solver import Solver
+
+
+class TwoStage:
+    """Most recourse is a shortage: one variable, bought at a price, that makes up one row.
+
+    Its expected cost is convex and piecewise linear in what the controls supply. So such a row stays one
+    row, with a bounded column for each distinct scenario value. Other recourse is copied per scenario.
+    """
+
+    def __init__(self, program: Program, controls: list[str], uncertain: list[str], limits: Limits) -> None:
+        self.program, self.limits = program, limits
+        self.controls = Layout({name: program.outputs.shapes[name] for name in controls})
+        self.uncertain = program.inputs.indices(uncertain)
+        structure, columns = program.structure, program.structure.columns
+        self.outputs = program.outputs.indices(controls)
+        shared = np.isin(np.arange(columns), program.readout[self.outputs].indices)
+        recourse = sparse.csr_array(structure.matrix * ~shared)
+        recourse.eliminate_zeros()
+
+        counts = np.diff(recourse.indptr)
+        rows = (counts == 1).nonzero()[0]
+        column, coefficient = recourse.indices[recourse.indptr[rows]], recourse.data[recourse.indptr[rows]]
+        every_input = np.arange(program.inputs.size)
+        at_least = np.isinf(program.upper.constant[columns + rows])
+        at_most = np.isinf(program.lower.constant[columns + rows])
+        is_shortage = (
+            np.where(coefficient > 0, at_least, at_most)
+            & (np.bincount(recourse.indices, minlength=columns)[column] == 1)
+            & (program.lower.constant[column] == 0)
+            & np.isinf(program.upper.constant[column])
+            & (program.cost.constant[column] > 0)
+            & ~(structure.integer | program.lower.depends_on(every_input)[:columns])[column]
+            & ~program.cost.depends_on(every_input)[column]
+            & ~np.isin(column, structure.exclusive)
+        )
+        self.shortage_rows, self.coefficient = rows[is_shortage], coefficient[is_shortage]
+        self.price = program.cost.constant[column[is_shortage]]
+        self.shared = shared.nonzero()[0]
+        self.copied = np.setdiff1d((~shared).nonzero()[0], column[is_shortage])
+        self.shared_rows = (counts == 0).nonzero()[0]
+        self.copied_rows = np.setdiff1d((counts > 0).nonzero()[0], self.shortage_rows)
+        if not shared[structure.exclusive].all():
+            raise Unsupported("Planning on scenarios needs every exclusive pair to be among the controls.")
+        on_shared = structure.matrix[:, self.shared]
+        self.supply = sparse.csr_array(on_shared[self.shortage_rows] / self.coefficient[:, None])
+        self.on_shared, self.on_copied = on_shared, structure.matrix[self.copied_rows][:, self.copied]
+
+    def solve(self, inputs: Arrays, weights: Array | None = None) -> Decision:
+        """One instance: inputs are [scenarios, ...], or [1, ...] where certain.
+
+        `weights` [scenarios, uncertain entries] gives each entry a distribution of its own.
+        """
+        program, columns = self.program, self.program.structure.columns
+        count = max(len(inputs[name]) for name in program.inputs.shapes)
+        point = program.inputs.pack(inputs, count).T
+        cost, lower, upper = program.cost(point), program.lower(point), program.upper(point)
+        rows = columns + self.shortage_rows
+        needed = np.where(self.coefficient[:, None] > 0, lower[rows], upper[rows]) / self.coefficient[:, None]
+        if weights is None:
+            chances = np.full(needed.shape, 1 / count)
+        else:
+            entries = abs((program.lower.slope + program.upper.slope)[rows][:, self.uncertain])
+            chances = weights.T[entries.argmax(axis=1)]
+        row, width, chance, most = _segments(needed, chances)
+
+        first, each = (
+            np.unique(point, axis=1, return_index=True, return_counts=True)[1:]
+            if len(self.copied)
+            else (np.empty(0, int),) * 2
+        )
+        segments = sparse.csr_array((np.ones(len(row)), (row, np.arange(len(row)))), (len(rows), len(row)))
+        matrix = sparse.block_array(
+            [
+                [self.on_shared[self.shared_rows], None, None],
+                [self.supply, segments, None],
+                [
+                    self.on_shared[np.tile(self.copied_rows, len(first))],
+                    None,
+                    sparse.kron(sparse.eye_array(len(first)), self.on_copied, format="csr"),
+                ],
+            ],
+            format="csr",
+        )
+
+        def per_scenario(values: Array, places: Array) -> Array:
+            return values[places][:, first].T
+
+        def bounds(values: Array, tightest: Array, of_segments: Array, of_shortages: Array) -> Array:
+            of_columns = [tightest[self.shared], of_segments, per_scenario(values, self.copied).ravel()]
+            copied = per_scenario(values, columns + self.copied_rows).ravel()
+            return np.concatenate([*of_columns, tightest[columns + self.shared_rows], of_shortages, copied])
+
+        low = bounds(lower, lower.max(axis=1), 0 * width, most)
+        high = bounds(upper, upper.min(axis=1), width, np.full(len(rows), np.inf))
+        copied_cost = per_scenario(cost, self.copied) * each[:, None] / count
+        objective = np.concatenate(
+            [cost[self.shared].mean(axis=1), self.price[row] * chance, copied_cost.ravel()]
+        )
+        whole = program.structure.integer
+        integer = np.concatenate(
+            [whole[self.shared], np.zeros(len(row), bool), np.tile(whole[self.copied], len(first))]
+        )
+        structure = Structure(matrix, integer, np.searchsorted(self.shared, program.structure.exclusive))
+        solver = Solver(structure, low, high, abs(objective), self.limits)
+        solution = solver.solve(objective[:, None], low[:, None], high[:, None])
+        controls = program.readout[self.outputs][:, self.shared] @ solution.x[: len(self.shared)]
+        controls += program.offset[self.outputs](point[:, :1])
+        return Decision(self.controls.unpack(controls.T), solution.status, solution.gap)
+
+
+def _segments(needed: Array, chances: Array) -> tuple[Array, Array, Array, Array]:
+    """Going down from each row's largest need: the row, width and chance of every stretch of shortage."""
+    order = np.argsort(-needed, axis=1, kind="stable")
+    needed, chances = np.take_along_axis(needed, order, 1), np.take_along_axis(chances, order, 1)
+    reached = chances.cumsum(axis=1)
+    width = np.hstack([-np.diff(needed, axis=1), np.full((len(needed), 1), np.inf)])
+    row, place = ((width > 0) & (reached > 0)).nonzero()
+    most = np.where(reached > 0, needed, -np.inf).max(axis=1, initial=-np.inf)
+    return row, width[row, place], reached[row, place], most

@@ -1,0 +1,99 @@
+"""What the learned modes share: features in, a network, and an action that a mode turns into a decision."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unify_cli.arrays import Array, Arrays
+from unify_cli.errors import InputError
+from unify_cli.instances import Instances, View
+from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.policies.network import FeatureScale, ModelSettings, Network
+from unify_cli.problem import FromView, Problem
+from unify_cli.simulation import Decide, Policy
+
+SAMPLED_STEPS = 20_000
+
+
+class Mode:
+    """How a learner meets the problem. `fitted` is its scaling, which is saved with the weights."""
+
+    name: str
+    may_fail = False
+    slots = 1  # the steps that one action covers
+    step_size: int  # the numbers in an action, per step
+
+    def __init__(self, problem: Problem, settings: ModelSettings, fitted: Arrays | None = None) -> None:
+        self.problem, self.settings = problem, settings
+        self.fitted = self.fit(self.sample(problem.split.train)) if fitted is None else fitted
+
+    @property
+    def feature_size(self) -> int:
+        return len(self.fitted["feature_mean"])
+
+    def sample(self, instances: Instances) -> View:
+        """Steps of these instances, each in a random state."""
+        rng = np.random.default_rng(0)
+        rows, steps = instances.every_step()
+        chosen = np.sort(rng.permutation(len(rows))[:SAMPLED_STEPS])
+        return self.problem.view(
+            instances, rows[chosen], steps[chosen], self.problem.random_state(len(chosen), rng)
+        )
+
+    def fit(self, view: View) -> Arrays:
+        scale = FeatureScale.fit(self.raw_features(view), self.settings)
+        return {"feature_mean": scale.mean, "feature_factor": scale.factor}
+
+    def raw_features(self, view: View) -> Array:
+        return self.read(self.problem.observe, view)
+
+    def read(self, observe: FromView | None, view: View) -> Array:
+        if self.settings.name == "none":
+            return np.zeros((len(view), 1))
+        features = np.asarray((observe or everything_in_view)(view), float)
+        if features.ndim != 2 or len(features) != len(view):
+            raise InputError(
+                f"observe must return [batch, features] for a batch of {len(view)}, not {features.shape}."
+            )
+        if not np.isfinite(features.sum()):
+            raise InputError(
+                f"observe returns NaN or infinity, as feature {np.argwhere(~np.isfinite(features))[0, 1]}."
+            )
+        return features
+
+    def features(self, view: View) -> Array:
+        raw = self.raw_features(view)
+        if raw.shape[1] != self.feature_size:
+            raise InputError(
+                f"The policy was trained on {self.feature_size} features, and this data gives {raw.shape[1]}."
+            )
+        return FeatureScale(self.fitted["feature_mean"], self.fitted["feature_factor"])(raw)
+
+    def observe(self, view: View) -> Array:
+        """The network's input when an action is due."""
+        return self.features(view)
+
+    def act(self, model: StageModel, view: View, action: Array) -> Decision:
+        """The decision for one step's share of an action."""
+        raise NotImplementedError
+
+    def decider(self, model: StageModel, instances: Instances, network: Network) -> Decide:
+        return lambda view: self.act(model, view, network(self.observe(view)))
+
+
+def everything_in_view(view: View) -> Array:
+    return np.column_stack(
+        [*(view[name].reshape(len(view), -1) for name in view.names), view.step / view.steps]
+    )
+
+
+@dataclass
+class Learned(Policy):
+    mode: Mode
+    network: Network
+
+    def __post_init__(self) -> None:
+        self.may_fail = self.mode.may_fail
+
+    def start(self, model: StageModel, instances: Instances) -> Decide:
+        return self.mode.decider(model, instances, self.network)

@@ -1,0 +1,1 @@
+"""Reads files as people really save them, and refuses what could be read two ways."""

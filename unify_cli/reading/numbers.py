@@ -1,0 +1,88 @@
+"""Numbers in any common spelling. The decimal mark is proved from the file, or asked for."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+
+import numpy as np
+
+from unify_cli.arrays import Array
+from unify_cli.errors import InputError
+
+MISSING = {
+    "",
+    "-",
+    "--",
+    "–",
+    "—",
+    "na",
+    "n/a",
+    "n.a.",
+    "nan",
+    "null",
+    "none",
+    "#n/a",
+    "#nv",
+    "#value!",
+    "#div/0!",
+    "#ref!",
+}
+LARGEST = 1e12
+_SPELLINGS = {
+    decimal: re.compile(
+        rf"[+-]?(([1-9]\d{{0,2}}([{thousands} '’]\d{{3}})+|\d+)(\{decimal}\d*)?|\{decimal}\d+)(e[+-]?\d+)?",
+        re.ASCII,
+    )
+    for decimal, thousands in ((".", ","), (",", "."))
+}
+
+
+def parse_numbers(texts: Array, decimal: str | None, place: Callable[[int], str], key: str) -> Array:
+    """Distinct cells as floats, NaN where missing. `place` names where a cell first stands."""
+    cleaned = [_cleaned(text) for text in texts]
+    present = [index for index, text in enumerate(cleaned) if text not in MISSING]
+    marks = [decimal] if decimal else list(_SPELLINGS)
+    misfit = {
+        mark: next((i for i in present if not _SPELLINGS[mark].fullmatch(cleaned[i])), None) for mark in marks
+    }
+    possible = [mark for mark in marks if misfit[mark] is None]
+    if not possible:
+        hopeless = (i for i in present if not any(_SPELLINGS[mark].fullmatch(cleaned[i]) for mark in marks))
+        index = next(hopeless, None)
+        if index is not None:
+            raise InputError(
+                f"{place(index)}: {texts[index][:40]!r} is not a number"
+                + (f" with {key}={decimal!r}." if decimal else ".")
+            )
+        first, second = sorted(index for index in misfit.values() if index is not None)
+        raise InputError(
+            f"{place(second)}: {texts[second]!r} has another decimal mark than {texts[first]!r}. Use one throughout."
+        )
+    unclear = (
+        next((i for i in present if "." in cleaned[i] or "," in cleaned[i]), None)
+        if len(possible) == 2
+        else None
+    )
+    if unclear is not None:
+        raise InputError(
+            f"{place(unclear)}: {texts[unclear]!r} may have a decimal mark or a thousands separator. "
+            f"Set {key}=. or {key}=, to name the decimal mark."
+        )
+    plain = str.maketrans(possible[0], ".", " '’" + ("," if possible[0] == "." else "."))  # noqa: RUF001
+    values = np.full(len(texts), np.nan)
+    values[present] = [float(cleaned[index].translate(plain)) for index in present]
+    if (huge := abs(values) > LARGEST).any():
+        index = int(huge.argmax())
+        raise InputError(f"{place(index)}: {texts[index][:40]!r} is past the limit of {LARGEST:g}.")
+    return values
+
+
+def _cleaned(text: str) -> str:
+    text = (
+        (text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2212", "-"))
+        .strip()
+        .lower()
+    )
+    if text[:1] == "(" and text[-1:] == ")":  # as accountants write a negative number
+        return "-" + text[1:-1]
+    return "-" + text[:-1] if text[-1:] == "-" and text[:1].isdigit() else text

@@ -1,0 +1,1 @@
+"""Metrics, the run folder, tables, plots and reports."""

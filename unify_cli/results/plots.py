@@ -1,0 +1,136 @@
+"""The look of every figure, and the plots that any use case gets."""
+
+import io
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+# Okabe and Ito's palette, then Paul Tol's: both are made for colour-blind readers.
+COLOURS = {
+    "sequential": "#0072B2",
+    "all-at-once": "#56B4E9",
+    "safety-layer": "#CC79A7",
+    "pure-rl": "#882255",
+    "pto": "#D55E00",
+    "saa": "#009E73",
+    "tuning": "#E69F00",
+    "oracle": "#000000",
+    "myopic": "#999933",
+    "constant": "#44AA99",
+    "no-battery": "#999999",
+    "self-consumption": "#DDCC77",
+    "floor": "#666666",
+    "quantile": "#332288",
+}
+STYLE = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 150,
+    "text.parse_math": False,  # a name with dollar signs stays text
+}
+
+
+def colour(method: str) -> str:
+    spare = ("#AA4499", "#117733", "#88CCEE", "#CC6677")
+    return (
+        COLOURS.get(method)
+        or COLOURS.get(method.rstrip("-0123456789"))
+        or spare[zlib.crc32(method.encode()) % 4]
+    )
+
+
+def new_figure(
+    rows: int = 1, height: float = 3.4, width: float = 6.4, columns: int = 1, **options: Any
+) -> tuple[Any, Any]:
+    """A figure and its axes, outside pyplot's global state."""
+    from matplotlib.figure import Figure  # slow to import
+
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, **options)
+
+
+def render(draw: Callable[[], Any], formats: Sequence[str] = ("png",)) -> dict[str, bytes]:
+    import matplotlib
+
+    images = {}
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        figure = draw()
+        for kind in formats:
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=kind)
+            images[kind] = buffer.getvalue()
+    return images
+
+
+def log_scale(axes: Any, which: str) -> None:
+    """With plain numbers as labels, since mathematical text is off."""
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+    getattr(axes, f"set_{which}scale")("log")
+    axis = getattr(axes, f"{which}axis")
+    low, high = sorted(axis.get_view_interval())
+    axis.set_major_locator(
+        LogLocator(
+            subs=(1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
+        )
+    )
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def learning_curve(curve: pd.DataFrame, method: str) -> Any:
+    fails = bool(curve["failure_rate"].any())
+    figure, axes = new_figure(1 + fails, 3.2 + 1.4 * fails, sharex=True, squeeze=False)
+    axes[0, 0].plot(curve["seconds"], curve["validation_cost"], "o-", color=colour(method), markersize=3)
+    axes[0, 0].set(ylabel="Mean validation cost", title=f"Learning curve of {method}")
+    if fails:
+        axes[1, 0].plot(
+            curve["seconds"], 100 * curve["failure_rate"], "o-", color=colour(method), markersize=3
+        )
+        axes[1, 0].set(ylabel="Failed episodes (%)")
+    axes[-1, 0].set(xlabel="Training time (s)")
+    return figure
+
+
+def cost_by_method(results: Any) -> Any:
+    """Against the oracle on the same instances, so that methods scored on fewer of them compare fairly."""
+    has_oracle = "oracle" in results.rollouts
+    means, labels = [], []
+    for method in results.shown:
+        cost = results.cost(method)
+        means.append(pd.Series(cost - (results.cost("oracle")[: len(cost)] if has_oracle else 0)).mean())
+        remarks = [f"first {len(cost)}"] * (len(cost) < len(results.instances)) + [
+            f"{np.isnan(cost).sum()} failed"
+        ] * bool(np.isnan(cost).any())
+        labels.append(method + (f" ({', '.join(remarks)})" if remarks else ""))
+    figure, axes = new_figure(height=1.2 + 0.35 * len(means))
+    bars = axes.barh(labels, np.nan_to_num(means), color=[colour(method) for method in results.shown])
+    axes.bar_label(
+        bars,
+        [
+            ""
+            if np.isnan(mean)
+            else f"{round(mean, 6) + 0.0:,.{0 if abs(mean) >= 1000 else 2 if abs(mean) >= 1 else 3}f}"
+            for mean in means
+        ],
+        padding=3,
+    )
+    axes.invert_yaxis()
+    axes.margins(x=0.14)
+    axes.grid(False, axis="y")
+    axes.set(
+        xlabel="Mean cost above the oracle's" if has_oracle else "Mean cost",
+        title="Cost by method on the test instances",
+    )
+    return figure

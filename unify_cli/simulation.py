@@ -1,0 +1,190 @@
+"""The one rollout: a policy decides, the outcome arrives, and the real cost is paid."""
+
+import inspect
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import NoReturn
+
+import numpy as np
+
+from unify_cli.arrays import Array, Arrays, take
+from unify_cli.errors import InfeasibleStage, InputError
+from unify_cli.instances import Instances, View, at_step
+from unify_cli.optimization.highs import Limits, Status
+from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.optimization.stage import NEXT
+from unify_cli.problem import Problem
+
+Decide = Callable[[View], Decision]
+VIRTUAL = "virtual:"  # prefix of a virtual parameter among the recorded steps
+
+
+class Policy:
+    """A way to decide. Subclass it for a baseline of your own."""
+
+    may_fail = False  # a broken constraint ends the episode; for any other policy it is an error
+    clairvoyant = False  # `start` gets the outcomes too
+    chunk: int | None = None  # episodes per task, where deciding is slow enough to spread over the cores
+
+    def fit(self) -> None:
+        """Learn from the training instances. Refusals belong in the constructor, which runs before any work."""
+
+    def start(self, model: StageModel, instances: Instances) -> Decide:
+        """Return the function that decides a batch of steps of these instances."""
+        raise NotImplementedError
+
+
+@dataclass
+class Rollout:
+    cost: Array  # NaN where the episode failed
+    unproved: Array  # solves that a limit ended
+    gap: Array  # the sum of the solves' absolute optimality gaps
+    steps: Arrays = field(default_factory=dict)  # [instances, steps, ...]; NaN where no step was made
+    seconds: float = 0.0  # processor time, as on one core
+    train_seconds: float = 0.0
+
+    @property
+    def failed(self) -> Array:
+        return np.isnan(self.cost)
+
+    @staticmethod
+    def join(parts: list["Rollout"]) -> "Rollout":
+        cost, unproved, gap = (
+            np.concatenate([getattr(p, name) for p in parts]) for name in ("cost", "unproved", "gap")
+        )
+        steps = {name: np.concatenate([part.steps[name] for part in parts]) for name in parts[0].steps}
+        return Rollout(cost, unproved, gap, steps, sum(part.seconds for part in parts))
+
+
+def carry_out(
+    problem: Problem,
+    model: StageModel,
+    instances: Instances,
+    view: View,
+    decision: Decision,
+    may_fail: bool = False,
+) -> tuple[Decision, Array, Arrays]:
+    """Meet a decision with the outcome: the settled decision, its real cost and the next state."""
+    if not may_fail and decision.status.max() > Status.UNPROVED:
+        refuse(problem, instances, view, decision.status, decision.virtual)
+    has_model = model.plain.example.has_model
+    if decision.cost is None or (problem.hidden and has_model and (problem.cost is None or problem.state)):
+        hidden = {name: at_step(instances.outcome[name], view.rows, view.step) for name in problem.hidden}
+        controls = {name: decision.values[name] for name in model.plain.controls if name in decision.values}
+        settled = model.settle(problem.stage_inputs(view) | hidden, controls)
+        if not may_fail and settled.status.max() > Status.UNPROVED:
+            refuse(problem, instances, view, settled.status, hidden, "with the chosen controls fixed")
+        status = np.maximum(settled.status, decision.status)
+        decision = replace(settled, status=status, gap=settled.gap + decision.gap, virtual=decision.virtual)
+    elif problem.hidden and problem.cost is None:
+        raise InputError(
+            "A stage without a PuLP model cannot price the outcome. Give the Problem a cost function."
+        )
+    assert decision.cost is not None
+    cost = decision.cost if problem.cost is None else _own_cost(problem.cost, instances, view, decision)
+    state = {name: decision.values[NEXT + name] for name in problem.state}
+    for name, declared in problem.state.items():
+        if np.any(declared.worth):
+            cost = cost + ((view.state[name] - state[name]) * declared.worth).reshape(len(view), -1).sum(
+                axis=1
+            )
+    return decision, cost, state
+
+
+def _own_cost(function: Callable[..., Array], instances: Instances, view: View, decision: Decision) -> Array:
+    arguments = {}
+    for name in inspect.signature(function).parameters:
+        if name in instances.outcome:
+            arguments[name] = at_step(instances.outcome[name], view.rows, view.step)
+        else:
+            arguments[name] = decision.values[name] if name in decision.values else view[name]
+    cost = np.asarray(function(**arguments), float)
+    if cost.shape != (len(view),) or not np.isfinite(cost[decision.status <= Status.UNPROVED]).all():
+        raise InputError(
+            f"The cost function must return {len(view)} finite numbers, one for each row of its arguments."
+        )
+    return cost
+
+
+def refuse(
+    problem: Problem, instances: Instances, view: View, status: Array, given: Arrays, how: str = ""
+) -> NoReturn:
+    """Name the first stage without a solution, and keep its model."""
+    lane = int(np.argmax(status > Status.UNPROVED))
+    inputs = take(problem.stage_inputs(view) | given, lane)
+    stage = next((s for s in (problem.guided, problem.plain) if set(s.ranges) <= set(inputs)), None)
+    what = Status(status[lane]).name.lower().replace("unsolved", "unsolved within solver.time_limit")
+    raise InfeasibleStage(
+        f"The stage is {what} at instance {instances.names[view.rows[lane]]}, step {view.step[lane]} {how}".strip()
+        + ".",
+        stage.build(inputs).lp_text() if stage else "",
+    )
+
+
+def rollout(
+    problem: Problem,
+    model: StageModel,
+    policy: Policy,
+    instances: Instances,
+    record: bool = True,
+    first_step: int = 0,
+) -> Rollout:
+    """All runs of instances advance together, each on its own lane of one batch."""
+    started = time.thread_time()
+    decide = policy.start(model, instances if policy.clairvoyant else instances.without_outcome())
+    count = len(instances)
+    result = Rollout(np.zeros(count), np.zeros(count, int), np.zeros(count))
+    continues = np.append(instances.follows[1:], False)
+    rows = (~instances.follows).nonzero()[0]
+    step, state = np.full(len(rows), first_step), problem.initial_state(len(rows))
+    while len(rows):
+        view = problem.view(instances, rows, step, state)
+        decision, cost, state = carry_out(problem, model, instances, view, decide(view), policy.may_fail)
+        failed = decision.status > Status.UNPROVED
+        result.cost[rows] += np.where(failed, np.nan, cost)
+        result.unproved[rows] += decision.status == Status.UNPROVED
+        result.gap[rows] += decision.gap
+        if record:
+            virtual = {VIRTUAL + name: values for name, values in decision.virtual.items()}
+            for name, values in (decision.values | virtual | {"cost": cost}).items():
+                if name not in result.steps:
+                    result.steps[name] = np.full((count, instances.horizon, *values.shape[1:]), np.nan)
+                result.steps[name][rows[~failed], step[~failed]] = values[~failed]
+        step = step + 1
+        ended = failed | (step == view.steps)
+        if ended.any():
+            for name, values in state.items():  # the next instance starts where a failed one stopped
+                values[failed] = view.state[name][failed]
+            going = ~ended | continues[rows]
+            rows, step, state = (rows + ended)[going], (step * ~ended)[going], take(state, going)
+    result.seconds = time.thread_time() - started
+    return result
+
+
+def cores() -> int:
+    from joblib import cpu_count  # slow to import; it respects affinity and container limits
+
+    return int(cpu_count())
+
+
+def evaluate(
+    problem: Problem, policy: Policy, instances: Instances, limits: Limits, workers: int | None = None,
+    progress: Callable[[int], object] = lambda count: None,
+) -> Rollout:  # fmt: skip
+    """A rollout with exact solves from a fresh solver, in chunks that do not depend on `workers`."""
+    runs = instances.runs()
+    size = policy.chunk or (10 if problem.plain.example.structure.integer.any() else 2048)
+    models = [problem.model(limits) for _ in range(0, len(runs), size)]  # compiles outside the timing
+
+    def task(index: int) -> Rollout:
+        chunk = instances[np.concatenate(runs[index * size : (index + 1) * size])]
+        result = rollout(problem, models.pop(), policy, chunk)
+        progress(len(chunk))
+        return result
+
+    if workers == 1 or len(models) == 1:
+        return Rollout.join([task(index) for index in range(len(models))])
+    with ThreadPoolExecutor(workers or cores()) as pool:  # HiGHS releases the GIL
+        return Rollout.join(list(pool.map(task, range(len(models)))))

@@ -1,0 +1,53 @@
+"""Files that appear whole or not at all, and arrays stored without pickle."""
+
+import io
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unify_cli.arrays import Arrays
+from unify_cli.errors import InputError
+
+LARGEST_ARCHIVE = 2 * 2**30
+
+
+def write(path: Path, content: str | bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_arrays(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
+    buffer = io.BytesIO()
+    text = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    np.savez(buffer, allow_pickle=False, header=text, **arrays)
+    write(path, buffer.getvalue())
+
+
+def read_arrays(path: Path) -> tuple[dict[str, Any], Arrays]:
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            if sum(entry.file_size for entry in archive.zip.infolist()) > LARGEST_ARCHIVE:
+                raise ValueError("it unpacks to more than 2 GB")
+            arrays = dict(archive)
+        return dict(json.loads(arrays.pop("header").tobytes())), arrays
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist.") from None
+    except (ValueError, KeyError, TypeError, AttributeError, OSError, EOFError, MemoryError, RuntimeError,
+            zipfile.BadZipFile, zlib.error) as error:  # fmt: skip
+        raise InputError(f"{path} is damaged or was not written by unify ({error}).") from None

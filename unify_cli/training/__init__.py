@@ -1,0 +1,1 @@
+"""Environments and trainers. The only place that knows Stable-Baselines3."""

@@ -1,0 +1,40 @@
+"""Evolution strategies: mirrored perturbations of the weights, all rolled out in one batch."""
+
+import math
+
+import numpy as np
+
+from unify_cli.arrays import take
+from unify_cli.settings import Count, Positive
+from unify_cli.training.descent import Descent
+from unify_cli.training.trainer import Trainer, Training
+
+
+class Es(Trainer):
+    name: str = "es"
+    pairs: Count = 32
+    episodes: Count = 2  # for each member; the two of a pair meet the same ones
+    sigma: Positive = 0.05
+    final_sigma: Positive = 0.02
+    learning_rate: Positive = 0.02
+
+    def train(self, training: Training) -> None:
+        arena, rng = training.arena, training.rng
+        half = self.pairs * self.episodes
+        per_update = 2 * half * arena.instances.horizon
+        updates = math.ceil(self.steps / per_update)
+        descent = Descent(training.new_network(), self.learning_rate, updates)
+        twice = np.tile(np.arange(half), 2)
+        training.reached(0, lambda: descent.network)
+        for update in range(updates):
+            sigma = self.sigma * (self.final_sigma / self.sigma) ** (update / updates)
+            noise = rng.standard_normal((self.pairs, len(descent.vector)), np.float32)
+            members = descent.network.with_vector(descent.vector + sigma * np.vstack([noise, -noise]))
+            rows, state = arena.draw(half, rng)
+            arena.reset(rows[twice], take(state, twice))
+            returns = arena.finish(lambda members=members: arena.step(members(arena.observe())))  # type: ignore[misc]
+            gain = np.subtract(*returns.reshape(2, self.pairs, -1).mean(axis=2))
+            descent.apply(
+                -(gain / (gain.std() + abs(gain.mean()) + 1e-12)).astype(np.float32) @ noise / self.pairs
+            )
+            training.reached((update + 1) * per_update, lambda: descent.network)

@@ -1,0 +1,1 @@
+"""Energy management: a battery, a generator and a grid connection serve a load."""

@@ -1,0 +1,77 @@
+"""The set-point for now, and the expected plan for the rest of the day."""
+
+from datetime import UTC, datetime, timedelta, timezone
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from unify_cli import InputError, Saved, Split, rollout
+from unify_cli.use_cases.ems.columns import CsvData
+from unify_cli.use_cases.ems.csv_data import FORECAST_DAYS, Grid, cut_days, read_grid
+from unify_cli.use_cases.ems.days import SERIES
+from unify_cli.use_cases.ems.plant import Site
+from unify_cli.use_cases.ems.problem import Observation, assemble
+from unify_cli.use_cases.ems.report import schedule
+
+
+def decide(
+    saved: Saved, input: Path, data: CsvData, plant: Site, observation: Observation
+) -> tuple[pd.DataFrame, list[str]]:
+    data = data.model_copy(update={"path": input, "step_minutes": saved.facts["step_minutes"], "noise": 0})
+    grid = read_grid(data)
+    measured = ~np.isnan([grid.values[name] for name in SERIES if name in grid.values]).any(axis=0)
+    if not measured.any():
+        raise InputError(f"{input} has no row with both load and PV measured.")
+    now = measured.nonzero()[0][-1]
+    today = (grid.date == grid.date[now]).nonzero()[0]
+    for name, values in grid.values.items():
+        needed = today[today <= now] if name in SERIES else today
+        if np.isnan(values[needed]).any():
+            raise InputError(
+                f"{input} has no {name} for {_stamp(grid, needed[np.isnan(values[needed]).argmax()])}. Today needs its "
+                f"measurements from midnight to now ({_stamp(grid, now)}), and its prices and any forecasts to its end."
+            )
+    days = cut_days(grid, data, keep_last=grid.date[now])
+    earlier, notes = len(days.instances) - 1, []
+    if any(name in grid.values and f"{name}_forecast" not in grid.values for name in SERIES):
+        if not earlier:
+            raise InputError(
+                f"{input} needs load_forecast_kw and pv_forecast_kw, or whole earlier days to forecast from."
+            )
+        if earlier < FORECAST_DAYS:
+            notes.append(
+                f"The forecast rests on {earlier} earlier days, where training used {FORECAST_DAYS}."
+            )
+
+    day, step = days.instances[-1], int(now - today[0])
+    later = np.arange(day.horizon) > step
+    day = day.replacing(
+        outcome={name: np.where(later, day.known[f"{name}_forecast"], day.outcome[name]) for name in SERIES}
+    )
+    days.split = Split(day, day, day)
+    problem = assemble(days, plant, observation, None, saved.facts["worth"], step)
+    steps = rollout(
+        problem, problem.model(), saved.policy(problem), problem.split.test, first_step=step
+    ).steps
+    made = (~np.isnan(steps["cost"][0])).nonzero()[0]
+    if not len(made):
+        raise InputError(
+            "The policy's decision for now breaks a constraint, as a pure-rl policy's can. Nothing was written."
+        )
+    plan = pd.DataFrame(
+        {"timestamp": [_stamp(grid, at) for at in today[made]]} | schedule(steps, 0 * made, made)
+    )
+    power = round(plan["battery_kw"][0], 2)
+    action = (
+        "hold the battery" if power == 0 else f"{'discharge' if power > 0 else 'charge'} at {abs(power):g} kW"
+    )
+    return plan, [
+        *notes,
+        f"At {plan['timestamp'][0]}, from a level of {plant.initial_level_kwh:g} kWh: {action}.",
+    ]
+
+
+def _stamp(grid: Grid, at: int) -> str:
+    zone = timezone(timedelta(minutes=int(grid.offset[at])))
+    return datetime.fromtimestamp(60 * int(grid.start[at]), UTC).astimezone(zone).isoformat()

@@ -1,0 +1,160 @@
+"""What the model observes. Prices are relative to the current one and energies to the battery's size."""
+
+import numpy as np
+
+from unify_cli import Array, Arrays, View
+from unify_cli.use_cases.ems.plant import KWH_PER_MWH, Site
+
+
+class PaperFeatures:
+    """Section 5.7 of the paper: both forecasts, and for a sequential policy the step and the level."""
+
+    def ahead(self, view: View) -> Array:
+        return np.column_stack([view["pv_forecast"], view["load_forecast"]])
+
+    def now(self, view: View) -> Array:
+        pv, load = view.whole("pv_forecast"), view.whole("load_forecast")
+        return np.column_stack([pv, load, np.eye(pv.shape[1])[view.step], view["level"]])
+
+
+class TraderFeatures:
+    """With one price for both directions, the battery's best use depends on the prices alone."""
+
+    LEADS = (1, 2, 3, 4, 5, 6, 8, 10)
+    WINDOWS = (5, 10, 20)
+
+    def __init__(self, plant: Site) -> None:
+        self.generator_price = plant.generator_price_per_mwh / KWH_PER_MWH
+
+    def known(self, buy: Array, lengths: Array) -> Arrays:
+        """Worked out once for every step, since training reads them millions of times."""
+        steps = np.arange(buy.shape[1])
+        spread = buy.std(axis=1, keepdims=True) + 0.01 * abs(buy).mean(axis=1, keepdims=True) + 1e-9
+
+        def rise(lead: int) -> Array:
+            later = buy[:, np.minimum(steps + lead, steps[-1])]
+            return np.where(steps + lead < lengths[:, None], later - buy, -buy) / spread
+
+        signs = np.array([np.sign(rise(lead)) for lead in range(1, max(self.WINDOWS) + 1)])
+        outlook = [np.tanh(4 * rise(lead)) for lead in self.LEADS]
+        outlook += [(signs[:window] == side).mean(axis=0) for window in self.WINDOWS for side in (-1, 1)]
+        first_change = np.take_along_axis(signs, (signs != 0).argmax(axis=0)[None], axis=0)[0]
+        margin = (buy - self.generator_price) / spread
+        outlook += [first_change, np.minimum(lengths[:, None] - steps, 10), np.tanh(margin), np.sign(margin)]
+        return {"outlook": np.stack(outlook, axis=2, dtype=np.float32), "price_spread": spread}
+
+    def ahead(self, view: View) -> Array:
+        return view["outlook"]
+
+    def now(self, view: View) -> Array:
+        return np.column_stack([view["outlook"], view["level"], view["load"] - view["pv"]])
+
+    def centre(self, view: View) -> Array:
+        return view["buy"]
+
+    def spread(self, view: View) -> Array:
+        return view["price_spread"]
+
+
+class SiteFeatures:
+    """Stored energy is worth the import it will avoid or the export it will earn, so flows matter too."""
+
+    PRICE_HOURS = (0.25, 1, 2, 3, 4, 6, 8, 12)
+    FLOW_HOURS = (1, 3, 6, 12)
+    ERROR_HOURS = (0.25, 1, 3, 8)
+
+    def __init__(self, plant: Site, step_minutes: int) -> None:
+        self.plant, self.per_hour = plant, 60 // step_minutes
+        self.per_step = plant.hours(step_minutes) / (plant.band[1] - plant.band[0])  # kW to batteries a step
+
+    def known(self, buy: Array, lengths: Array, sell: Array) -> Arrays:
+        return {
+            "price_spread": (abs(buy).mean(axis=1) + abs(buy - sell).mean(axis=1) + 4 * sell.std(axis=1))[
+                :, None
+            ]
+            / 4
+            + 1e-6
+        }
+
+    def centre(self, view: View) -> Array:
+        return (view["buy"] + view["sell"]) / 2
+
+    def spread(self, view: View) -> Array:
+        return view["price_spread"]
+
+    def ahead(self, view: View) -> Array:
+        return np.column_stack(self._outlook(view, view.whole("load_forecast"), view.whole("pv_forecast")))
+
+    def now(self, view: View) -> Array:
+        windows = [self._steps(hours) for hours in self.ERROR_HOURS]
+        errors, corrected = [], []
+        for name in ("load", "pv"):
+            forecast = view.whole(f"{name}_forecast")
+            seen, expected = (
+                view.recent(key, windows[-1]).cumsum(axis=1)[:, np.subtract(windows, 1)] / windows
+                for key in (name, f"{name}_forecast")
+            )
+            guard = 0.1 * abs(forecast).mean(axis=1, keepdims=True) + 1e-6
+            ratio = np.clip((seen + guard) / (np.maximum(expected, 0) + guard), 0, 4)
+            errors += [*ratio.T, *((seen - expected) * self.per_step * self.per_hour).T]
+            # Today's errors so far are a guide to those that are left.
+            corrected.append(forecast * (1 + 0.8 * (ratio[:, 1:3].mean(axis=1, keepdims=True) - 1)))
+        outlook = self._outlook(view, view.whole("load_forecast"), view.whole("pv_forecast"))
+        net = (view["load"] - view["pv"]) * self.per_step * self.per_hour
+        level = (view["level"] - self.plant.band[0]) / (self.plant.band[1] - self.plant.band[0])
+        return np.column_stack(
+            [*outlook, *errors, *self._flows(view, *corrected), net, np.tanh(20 * net), level]
+        )
+
+    def _steps(self, hours: float) -> int:
+        return max(round(hours * self.per_hour), 1)
+
+    def _later(self, view: View, values: Array) -> tuple[Array, Array]:
+        """The next 24 hours, taking tomorrow to be like today, and which of these steps count."""
+        steps = view.step[:, None] + 1 + np.arange(24 * self.per_hour)
+        counts = (steps < view.steps[:, None]) | self.plant.carry_over
+        return np.take_along_axis(values, steps % view.steps[:, None], axis=1), counts
+
+    def _outlook(self, view: View, load: Array, pv: Array) -> list[Array]:
+        day_share, spread = view.clock / (24 * self.per_hour), view["price_spread"]
+        angle, weekday = 2 * np.pi * day_share, view["weekday"]
+        features = [
+            day_share,
+            np.sin(angle),
+            np.cos(angle),
+            np.minimum(1 - day_share, 0.1),
+            weekday == 4,
+            weekday == 5,
+            weekday == 6,
+        ]
+        features += [view["sell"] / spread, view["buy"] / spread]
+        # Buying and selling mostly move together. Where one is fixed, the other still shows.
+        later, counts = self._later(view, view.whole("buy") + view.whole("sell"))
+        rise = (later - (view["buy"] + view["sell"])[:, None]) / (2 * spread[:, None]) * counts
+        leads = [self._steps(hours) - 1 for hours in self.PRICE_HOURS]
+        features += [*np.tanh(2 * rise[:, leads]).T]
+        for window in (self._steps(3), self._steps(8), rise.shape[1]):
+            features += [np.tanh(rise[:, :window].max(axis=1)), np.tanh(rise[:, :window].min(axis=1))]
+        # What could be stored more cheaply, and what will be needed or sold more dearly.
+        net = self._later(view, load - pv)[0] * counts * self.per_step
+        features += [
+            _soft((rise < 0).sum(axis=1) / self.per_hour / 4),
+            _soft((rise > 0).sum(axis=1) / self.per_hour / 4),
+        ]
+        features += [_soft((np.maximum(side * net, 0) * (side * rise > 0)).sum(axis=1)) for side in (1, -1)]
+        return features + self._flows(view, load, pv) + [view["pv_forecast"] * self.per_step * self.per_hour]
+
+    def _flows(self, view: View, load: Array, pv: Array) -> list[Array]:
+        net, counts = self._later(view, load - pv)
+        net = np.clip(net, -self.plant.power_kw, self.plant.power_kw) * counts * self.per_step
+        total = net.cumsum(axis=1)
+        lowest = np.minimum.accumulate(np.minimum(total, 0), axis=1)
+        amounts = [total[:, self._steps(hours) - 1] for hours in self.FLOW_HOURS]
+        amounts += [total[:, -1], total.max(axis=1), lowest[:, -1], (total - lowest).max(axis=1)]
+        amounts += [np.maximum(net, 0).sum(axis=1), np.minimum(net, 0).sum(axis=1)]
+        return [_soft(amount) for amount in amounts]
+
+
+def _soft(batteries: Array) -> Array:
+    """Beyond a full battery, more matters less and less."""
+    return np.arcsinh(2 * batteries)

@@ -1,0 +1,79 @@
+"""The paper's days, from the folder `data/ems` of the authors' repository."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from unify_cli import Array, InputError, Instances, Location, Split, Table, TableFormat, read_text
+from unify_cli.use_cases.ems.days import DayData, Days, Noise, realised
+
+STEPS = 96
+
+
+class PaperData(DayData):
+    name: str = "paper"
+    dir: Location
+    split: Literal["random", "chronological", "per-instance"] = "random"  # of the days outside the test rows
+    test_noise: Noise = 0  # the paper's test days have none
+
+
+def read_paper(data: PaperData) -> Days:
+    if not data.dir.is_dir():
+        raise InputError(
+            f"data.dir={data.dir} is not a folder. Point it at data/ems in the authors' repository."
+        )
+    table = Table(data.dir / "Dataset10k.csv", TableFormat(), lambda name: name in ("pv_kw", "load_kw"))
+    pv, load = (_profiles(table, table.find(name, "It has")) for name in ("PV(kW)", "Load(kW)"))
+    price, shift = _vector(data.dir / "gmePrices.npy"), _vector(data.dir / "optShift.npy")
+    test_rows = _test_rows(data.dir / "instance_indexes.csv", len(load))
+
+    # The file repeats its days: keep each once, besides the test rows.
+    _, first = np.unique(pd.factorize(table.cells[:, -1] + table.cells[:, -2])[0], return_index=True)
+    rows = np.concatenate([test_rows, first])
+    known = {
+        "price": np.tile(price, (len(rows), 1)),
+        "load_forecast": load[rows] + shift,
+        "pv_forecast": pv[rows],
+    }
+    instances = Instances(known | {"weekday": np.zeros((len(rows), 1))}, steps=STEPS, names=rows)
+    split = Split.of(instances, data, held_out=np.arange(len(rows)) < len(test_rows))
+    rng = np.random.default_rng(data.seed)
+    noises = data.noise, data.noise, data.test_noise
+    split = Split(
+        *(realised(part, noise, rng) for part, noise in zip(vars(split).values(), noises, strict=True))
+    )
+    return Days(split.train, split=split)
+
+
+def _profiles(table: Table, column: int) -> Array:
+    codes, texts = pd.factorize(table.cells[:, column])
+    profiles = np.full((len(texts), STEPS), np.nan)
+    for index, text in enumerate(texts):
+        with suppress(ValueError):
+            profiles[index] = np.array(text.strip("[] \n").replace(",", " ").split(), float).reshape(STEPS)
+    table.refuse(~np.isfinite(profiles).all(axis=1)[codes], [column], f"is not {STEPS} numbers in brackets.")
+    return profiles[codes]
+
+
+def _vector(path: Path) -> Array:
+    try:
+        values = np.array(np.lib.format.open_memmap(path, mode="r").reshape(STEPS), float)
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist.") from None
+    except (ValueError, OSError, TypeError, EOFError):
+        values = np.array(np.nan)
+    if not np.isfinite(values).all():
+        raise InputError(f"{path} must be a NumPy file of {STEPS} finite numbers.")
+    return values
+
+
+def _test_rows(path: Path, count: int) -> Array:
+    words = re.findall(r'[^\s,;"]+', read_text(path))
+    for word in words or [""]:
+        if not re.fullmatch(r"\d{1,9}", word, re.ASCII) or int(word) >= count:
+            raise InputError(f"{path}: {word[:40]!r} is not a row number below {count}.")
+    return np.array(words, int)

@@ -1,0 +1,1 @@
+"""Weighted set multi-cover: produce sets of products before their demand is known."""

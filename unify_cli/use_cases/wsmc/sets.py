@@ -1,0 +1,88 @@
+"""The sets that can be produced, and the stage model over them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pulp
+from scipy import sparse
+
+from unify_cli import Array, InputError, Stage
+
+PENALTY_FACTOR = 10.0
+
+
+@dataclass
+class Sets:
+    covers: Any  # sparse [products, sets]: the units of a product in one unit of a set
+    cost: Array
+    penalty: Array  # for each unit of a product that must be bought; NaN where it is not stated yet
+    names: list[str]
+    products: list[str] | None = None  # where the file names them
+
+    def with_penalties(self, factor: float, penalty: float | None) -> "Sets":
+        """Stated in the file, or else `penalty`, or else `factor` times the dearest set that covers the product."""
+        covered = np.diff(self.covers.indptr) > 0
+        dearest = np.where(covered, ((self.covers > 0) * self.cost).max(axis=1).toarray(), np.nan)
+        self.penalty = np.where(
+            np.isnan(self.penalty), factor * dearest if penalty is None else penalty, self.penalty
+        )
+        for index in np.isnan(self.penalty).nonzero()[0][:1]:
+            raise InputError(
+                f"No set covers product {self.products[index] if self.products else index + 1}, so it must be bought. "
+                "State its penalty in the sets file, or set data.penalty."
+            )
+        return self
+
+    @cached_property
+    def useful(self) -> Array:
+        """All but the sets that cost more than getting their products one by one; no optimum uses those."""
+        entries, cheapest = self.covers.tocoo(), self.penalty.copy()
+        whole = entries.data >= 1
+        np.minimum.at(cheapest, entries.row[whole], self.cost[entries.col[whole]])
+        return (self.cost <= self.covers.ceil().T @ cheapest).nonzero()[0]
+
+    @cached_property
+    def useful_covers(self) -> Any:
+        return sparse.csr_array(self.covers[:, self.useful])
+
+    def stage(self, demand: Array) -> Stage:
+        """The paper's flags are left out: with or without them, the optimum is the same."""
+        model, covers = pulp.LpProblem("wsmc"), self.useful_covers
+        units = [model.add_variable(f"set_{index + 1}", 0, None, "Integer") for index in self.useful]
+        bought = [model.add_variable(f"bought_{index + 1}", 0) for index in range(len(demand))]
+        for product, wanted in enumerate(demand.tolist()):
+            entries = slice(*covers.indptr[product : product + 2])
+            made = pulp.lpSum(
+                amount * units[index]
+                for index, amount in zip(
+                    covers.indices[entries].tolist(), covers.data[entries].tolist(), strict=True
+                )
+            )
+            model += made + bought[product] >= wanted
+        cost = pulp.lpSum(
+            price * amount
+            for price, amount in zip(
+                [*self.cost[self.useful].tolist(), *self.penalty.tolist()], units + bought, strict=True
+            )
+        )
+        model += cost
+        return Stage(model, {"units": units}, cost)
+
+    def as_json(self) -> dict[str, Any]:
+        entries = self.covers.tocoo()
+        arrays = {
+            "product": entries.row,
+            "set": entries.col,
+            "amount": entries.data,
+            "cost": self.cost,
+            "penalty": self.penalty,
+        }
+        return {name: values.tolist() for name, values in arrays.items()} | {"names": self.names}
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Sets":
+        shape = len(saved["penalty"]), len(saved["cost"])
+        covers = sparse.csr_array((saved["amount"], (saved["product"], saved["set"])), shape, dtype=float)
+        return Sets(covers, np.array(saved["cost"], float), np.array(saved["penalty"], float), saved["names"])
