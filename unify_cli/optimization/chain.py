@@ -9,7 +9,7 @@ from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.errors import Unsupported
 from unify_cli.optimization.exclusive import branch, solve_lazily
 from unify_cli.optimization.highs import Highs, Limits, Solution
-from unify_cli.optimization.program import Affine, Program, Structure
+from unify_cli.optimization.program import Affine, Program, Structure, fastest
 from unify_cli.optimization.stage import NEXT
 
 
@@ -68,28 +68,49 @@ def state_as_columns(program: Program, states: list[str]) -> Program:
     )
 
 
+def with_ranges(program: Program) -> Program:
+    """PuLP writes a range as two rows. As one, they make a long chain smaller."""
+    matrix, columns = program.structure.matrix, program.structure.columns
+    lower_from, upper_from = list(range(columns)), list(range(columns))
+    one_sided: dict[tuple[bytes, bytes, bool], int] = {}
+    for row in range(matrix.shape[0]):
+        entries, index = slice(*matrix.indptr[row : row + 2]), columns + row
+        coefficients = matrix.indices[entries].tobytes(), matrix.data[entries].tobytes()
+        has_lower, has_upper = (bool(np.isfinite(side.constant[index])) for side in (program.lower, program.upper))
+        partner = one_sided.pop((*coefficients, has_upper), None) if has_lower != has_upper else None
+        if partner is not None:
+            (lower_from if has_lower else upper_from)[partner] = index
+            continue
+        if has_lower != has_upper:
+            one_sided[*coefficients, has_lower] = len(lower_from)
+        lower_from.append(index)
+        upper_from.append(index)
+    structure = replace(program.structure, matrix=matrix[np.array(lower_from[columns:], int) - columns])
+    return replace(program, structure=structure, lower=program.lower[lower_from], upper=program.upper[upper_from])
+
+
 class Block:
     """One step of a chain. `worth` is the value of each unit of state that is left at the end."""
 
     def __init__(self, program: Program, controls: list[str], worth: Arrays) -> None:
-        self.program = program = state_as_columns(program, list(worth))
+        self.stage = program
+        self.program = program = with_ranges(state_as_columns(program, list(worth)))
         self.states = Layout({name: program.inputs.shapes[name] for name in worth})
         self.controls = Layout({name: program.outputs.shapes[name] for name in controls})
         self.rows, self.columns = program.structure.matrix.shape
         self.state_columns = np.arange(self.columns - self.states.size, self.columns)
         self.control_outputs = program.outputs.indices(controls)
         self.next_outputs = program.outputs.indices(NEXT + name for name in worth)
-        self.final_cost = (
-            -self.states.pack({n: v[None] for n, v in worth.items()}, 1)[0]
-            @ program.readout[self.next_outputs]
-        )
+        self.worth = self.states.pack({name: values[None] for name, values in worth.items()}, 1)[0]
+        self.final_cost = -self.worth @ program.readout[self.next_outputs]
         # One evaluation gives every number of a step.
         parts = {"cost": program.cost[:-1], "lower": program.lower, "upper": program.upper}
         parts |= {"next": program.offset[self.next_outputs], "controls": program.offset[self.control_outputs]}
         self._parts = Layout({name: affine.constant.shape for name, affine in parts.items()})
         self._numbers = Affine.stack(*parts.values())
         self._structures: dict[tuple[int, int], Structure] = {}
-        self._control_readout = program.readout[self.control_outputs]
+        self.next_readout = fastest(program.readout[self.next_outputs])
+        self._control_readout = fastest(program.readout[self.control_outputs])
 
     def points(self, inputs: Arrays, count: int) -> Array:
         """Inputs as [count, size]. The state's entries, and any others that are absent, are zero."""
@@ -97,7 +118,8 @@ class Block:
         return self.program.inputs.pack(absent | inputs, count)
 
     def numbers(self, points: Array) -> Arrays:
-        return self._parts.unpack(self._numbers(points.T).T)
+        flat = self._numbers(points.reshape(-1, points.shape[-1]).T).T
+        return self._parts.unpack(flat.reshape(*points.shape[:-1], -1))
 
     def read_controls(self, x: Array, offset: Array) -> Array:
         return np.asarray((self._control_readout @ x.T).T + offset)
@@ -118,7 +140,7 @@ class Block:
                     sparse.kron(each_future, link, format="csr"),
                     sparse.kron(
                         sparse.csr_array(against_first),
-                        sparse.kron(each_step, self._control_readout),
+                        sparse.kron(each_step, readout[self.control_outputs]),
                         format="csr",
                     ),
                 ],
@@ -136,8 +158,8 @@ class Block:
 class Chain:
     """Minimises the mean real cost over futures, given as inputs of shape [futures, steps, size]."""
 
-    def __init__(self, block: Block, points: Array, state: Array, limits: Limits) -> None:
-        self.block, self.points, self.limits = block, points, limits
+    def __init__(self, block: Block, points: Array) -> None:
+        self.block, self.points = block, points
         self.futures, self.steps = futures, steps = points.shape[:2]
         self.structure = block.structure(futures, steps)
         self.places = Layout(
@@ -154,44 +176,12 @@ class Chain:
         self._cost = self.cost.reshape(futures, steps, -1)
         self._lower, self._upper = self.places.unpack(self.lower), self.places.unpack(self.upper)
         self._offsets = np.zeros((futures, steps, block.controls.size))
-        self._fill(0, steps)
-        self._lower["links"][:, 0] = self._upper["links"][:, 0] = state
-        self._highs = Highs(self.structure.matrix, presolve="off")
+        self.fill(0, steps)
 
-    def plan(self) -> Solution:
-        """The optimum over all steps. The solution's `x` holds the first future's controls by step."""
-        solution = solve_lazily(self.structure, self.cost, self.lower, self.upper, self.limits)
-        x = solution.x[: self.steps * self.block.columns].reshape(self.steps, -1)
-        return replace(solution, x=self.block.read_controls(x, self._offsets[0]))
-
-    def replan(self, step: int, state: Array, revealed: Array, values: Array) -> Solution:
-        """This step's controls, shared by the futures, now that the inputs `revealed` have these values.
-
-        Earlier steps stay in the model but are cut loose, so that the last basis is a warm start.
-        Exclusive pairs are enforced for this step only: later ones are replanned anyway.
-        """
+    def fill(self, start: int, stop: int) -> None:
+        """Take these steps' numbers from `points`."""
         block = self.block
-        self.points[:, step, revealed] = values
-        self._fill(step, step + 1)
-        for bounds, unbounded in ((self._lower, -np.inf), (self._upper, np.inf)):
-            bounds["links"][:, step] = unbounded
-            bounds["columns"][:, step, block.state_columns] = state
-            bounds["shared"][:, step] = self._offsets[0, step] - self._offsets[1:, step]
-        pairs = self.structure.exclusive.reshape(self.futures, self.steps, -1, 2)[0, step]
-        if self.structure.integer.any():
-            structure = replace(self.structure, exclusive=pairs)
-            solution = solve_lazily(structure, self.cost, self.lower, self.upper, self.limits)
-        else:
-            solution = branch(
-                self._highs.solve_each, pairs, self.cost[:, None], self.lower[:, None], self.upper[:, None]
-            )
-        x = solution.x[step * block.columns : (step + 1) * block.columns].T
-        return Solution(block.read_controls(x, self._offsets[0, step]), solution.status, solution.gap)
-
-    def _fill(self, start: int, stop: int) -> None:
-        block, count = self.block, stop - start
-        flat = block.numbers(self.points[:, start:stop].reshape(self.futures * count, -1))
-        numbers = {name: part.reshape(self.futures, count, -1) for name, part in flat.items()}
+        numbers = block.numbers(self.points[:, start:stop])
         self._cost[:, start:stop] = numbers["cost"] / self.futures
         if stop == self.steps:
             self._cost[:, -1] += block.final_cost / self.futures
@@ -200,3 +190,26 @@ class Chain:
             bounds["columns"][:, start:stop] = side[..., : block.columns]
             bounds["rows"][:, start:stop] = side[..., block.columns :]
             bounds["links"][:, start + 1 : stop + 1] = numbers["next"][:, : self.steps - start - 1]
+
+    def begin_at(self, step: int, state: Array, x: Array | None = None) -> None:
+        """Give this step its state. The step before it is frozen as it was in the solution `x`."""
+        if step and x is not None:
+            before = x.reshape(self.futures, self.steps, -1)[:, step - 1]
+            self._lower["columns"][:, step - 1] = self._upper["columns"][:, step - 1] = before
+            state = state - (self.block.next_readout @ before.T).T
+        self._lower["links"][:, step] = self._upper["links"][:, step] = state
+
+    def share_controls(self, step: int) -> None:
+        if self.futures > 1:
+            self._lower["shared"][:, step] = self._upper["shared"][:, step] = self._offsets[0, step] - self._offsets[1:, step]
+
+    def controls(self, x: Array, start: int, stop: int) -> Array:
+        """The first future's, by step."""
+        columns = self.block.columns
+        return self.block.read_controls(x[start * columns : stop * columns].reshape(-1, columns), self._offsets[0, start:stop])
+
+    def plan(self, state: Array, limits: Limits) -> Solution:
+        """The optimum over all steps. The solution's `x` holds the controls."""
+        self.begin_at(0, state)
+        solution = solve_lazily(self.structure, self.cost, self.lower, self.upper, limits)
+        return replace(solution, x=self.controls(solution.x[:, 0], 0, self.steps))

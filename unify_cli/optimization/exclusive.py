@@ -14,7 +14,7 @@ POSITIVE = 1e-7
 
 
 def violated(x: Array, pairs: Array) -> Array:
-    return np.minimum(x[pairs[:, 0]], x[pairs[:, 1]]) > POSITIVE
+    return (x.take(pairs, axis=0) > POSITIVE).all(axis=1)
 
 
 def branch(
@@ -25,9 +25,9 @@ def branch(
     if not len(pairs):
         return solution
     broken = violated(solution.x, pairs)
-    where = broken.any(axis=0).nonzero()[0]
-    if not len(where):
+    if not broken.any():
         return solution
+    where = broken.any(axis=0).nonzero()[0]
     twice = np.tile(where, 2)
     narrowed = upper[:, twice]
     narrowed[pairs[broken[:, where].argmax(axis=0)].T.ravel(), np.arange(len(twice))] = 0.0

@@ -14,7 +14,7 @@ from unify_cli.settings import NonNegative, Positive, Settings
 
 Model = highspy.HighsModelStatus
 
-# On models of this size the heuristics below take longer than the search that they would shorten.
+# On models of this size, cuts, strong branching and all but the rounding heuristics cost more than they save.
 LEAN_SEARCH = {
     "mip_heuristic_run_feasibility_jump": False,
     "mip_heuristic_run_rins": False,
@@ -22,6 +22,11 @@ LEAN_SEARCH = {
     "mip_heuristic_run_root_reduced_cost": False,
     "mip_allow_restart": False,
     "mip_detect_symmetry": False,
+    "mip_find_analytic_centre": False,
+    "mip_pool_soft_limit": 1,
+    "mip_pscost_minreliable": 0,
+    "mip_heuristic_run_zi_round": True,
+    "mip_heuristic_run_shifting": True,
 }
 
 
@@ -85,6 +90,16 @@ class Highs:
             solution.status[i], solution.x[:, i] = self.solve(cost[:, i], lower[:, i], upper[:, i], cold)
         return solution
 
+    def delete(self, gone: Array, matrix: Matrix) -> None:
+        """Remove these columns and rows, which leaves `matrix`. The rest of the basis stays as a start."""
+        columns, rows = gone[: self.columns].nonzero()[0], gone[self.columns :].nonzero()[0]
+        if self.highs is not None:
+            self.highs.deleteRows(len(rows), rows)
+            self.highs.deleteCols(len(columns), columns)
+            cost, lower, upper = self._sent
+            self._sent = cost[~gone[: self.columns]], lower[~gone], upper[~gone]
+        self.matrix, self.columns = matrix, matrix.shape[1]
+
     def duals(self) -> Array:
         solution = self.highs.getSolution()
         return np.array(solution.col_dual + solution.row_dual)
@@ -109,11 +124,13 @@ class Highs:
 
 
 def solve_integer(
-    matrix: Matrix, integer: Array, cost: Array, lower: Array, upper: Array, limits: Limits, **options: Any
+    matrix: Matrix, integer: Array, cost: Array, lower: Array, upper: Array, limits: Limits, start: Array | None = None
 ) -> Solution:
     """One MILP, always from a cold start, so that ties do not depend on earlier solves."""
     stops = {"time_limit": limits.time_limit, "mip_rel_gap": limits.gap}
-    highs = _load(matrix, cost, lower, upper, integer, LEAN_SEARCH | stops | options)
+    highs = _load(matrix, cost, lower, upper, integer, LEAN_SEARCH | stops)
+    if start is not None:  # values of the integers; HiGHS works out the rest
+        highs.setSolution(len(start), integer.nonzero()[0], start)
     highs.run()
     outcome, info = highs.getModelStatus(), highs.getInfo()
     status = _STATUS.get(outcome, Status.UNSOLVED)

@@ -16,6 +16,7 @@ from unify_cli.arrays import Array
 from unify_cli.errors import Unsupported
 from unify_cli.optimization.chain import Block, Chain
 from unify_cli.optimization.highs import Limits, Status, solve_integer
+from unify_cli.optimization.kkt_start import search
 
 MOST_BASES = 20_000
 DUAL_RANGE = 50.0  # multipliers are scaled to about this size, far above the solver's tolerances
@@ -32,7 +33,7 @@ class Tuned:
 class Kkt:
     def __init__(self, block: Block, virtual: list[str], low: Array, high: Array, margin: float) -> None:
         program = block.program
-        self.block, self.low, self.high = block, low, high
+        self.block, self.virtual, self.low, self.high = block, virtual, low, high
         places = program.inputs.indices(virtual)
         if program.structure.integer.any() or len(program.structure.exclusive):
             raise Unsupported("tuning needs a convex stage, and this one has integers or exclusive pairs.")
@@ -54,7 +55,8 @@ class Kkt:
     def solve(self, points: Array, state: Array, limits: Limits) -> Tuned:
         """`points` are the scenarios' inputs, [scenarios, steps, size], with zero virtual parameters."""
         block, copies = self.block, len(self.shifts)
-        chain = Chain(block, points, state, limits)
+        chain = Chain(block, points)
+        chain.begin_at(0, state)
         stages, flat = chain.futures * chain.steps, points.reshape(-1, points.shape[2])
         numbers = block.numbers(flat)
         bound = np.where(self.side > 0, numbers["lower"][:, self.bounded], numbers["upper"][:, self.bounded])
@@ -119,7 +121,9 @@ class Kkt:
         integer = np.zeros(matrix.shape[1], bool)
         integer[first_binary : first_binary + binaries] = True
         cost = np.pad(chain.cost, (0, matrix.shape[1] - columns))
-        solution = solve_integer(matrix, integer, cost, lower, upper, limits, **SEARCH)
+        path = search(block.stage, list(block.states.shapes), self.virtual, self.low, self.high, points, state, block.worth)
+        start = None if path is None else (path.reshape(stages, -1) @ normals.T - self.side * bound < 1e-7).ravel() * 1.0
+        solution = solve_integer(matrix, integer, cost, lower, upper, limits, start)
         x = solution.x[:, 0]
         constant = block.program.cost(flat.T)[-1].sum() / chain.futures
         tuned = x[columns:first_binary].reshape(chain.steps, -1) / scale
@@ -190,7 +194,6 @@ class Kkt:
         return largest
 
 
-SEARCH: dict[str, object] = {}
 
 
 def _interval(coefficients: Array, low: Array, high: Array) -> tuple[Array, Array]:

@@ -1,8 +1,11 @@
 """Solves a batch of problems that share one matrix, and checks every answer against it."""
 
+from functools import cached_property
+
 import numpy as np
 
 from unify_cli.arrays import Array
+from unify_cli.optimization.corner import Corner
 from unify_cli.optimization.exclusive import branch
 from unify_cli.optimization.highs import Highs, Limits, Solution, Status, solve_integer
 from unify_cli.optimization.presolve import Presolve
@@ -83,15 +86,28 @@ class Solver:
             )
             solution.x[self.integer] = np.rint(solution.x[self.integer])
             for i in (~settled).nonzero()[0]:
-                one = solve_integer(
-                    self.matrix, self.integer, cost[:, i], lower[:, i], upper[:, i], self.limits
-                )
-                solution.put([i], one)
+                solution.put([i], self._search(cost[:, [i]], lower[:, i], upper[:, i]))
         return solution
+
+    def _search(self, cost: Array, lower: Array, upper: Array) -> Solution:
+        if self.corner is not None:
+            # From a cold start, so that the basis does not depend on earlier solves.
+            highs = Highs(self.matrix, **LP_OPTIONS)
+            status, x = highs.solve(self._untied(cost)[:, 0], lower, upper)
+            if status == Status.OPTIMAL and (found := self.corner.solve(x, highs.basic(), highs.duals(), lower, upper)) is not None:
+                return Solution(found[:, None], np.zeros(1, np.int8), np.zeros(1))
+        return solve_integer(self.matrix, self.integer, cost[:, 0], lower, upper, self.limits)
+
+    @cached_property
+    def corner(self) -> Corner | None:
+        return Corner(self.matrix) if Corner.serves(self.matrix, self.integer) else None
+
+    def _untied(self, cost: Array) -> Array:
+        return np.asarray(cost * (1 / self.scale) + self.tie_break)
 
     def _relaxation(self, cost: Array, lower: Array, upper: Array) -> Solution:
         if self.hessian is None:
-            cost = cost * (1 / self.scale) + self.tie_break
+            cost = self._untied(cost)
             if not self.matrix.nnz:
                 return _bounds_only(cost, lower[: len(cost)], upper[: len(cost)])
             if not self.unique:

@@ -101,7 +101,7 @@ class TwoStage:
             copied = per_scenario(values, columns + self.copied_rows).ravel()
             return np.concatenate([*of_columns, tightest[columns + self.shared_rows], of_shortages, copied])
 
-        low = bounds(lower, lower.max(axis=1), 0 * width, most)
+        low = bounds(lower, lower.max(axis=1), np.zeros(len(width)), most)
         high = bounds(upper, upper.min(axis=1), width, np.full(len(rows), np.inf))
         copied_cost = per_scenario(cost, self.copied) * each[:, None] / count
         objective = np.concatenate(

@@ -19,7 +19,7 @@ from unify_cli.settings import Count, NonNegative, Positive, Settings
 class TuningSettings(Settings):
     scenarios: Annotated[int, Field(ge=1, le=200)] = 4
     margin: Positive = 2e-5  # in the units of the virtual cost
-    time_limit: Positive = 10.0  # seconds for each instance
+    time_limit: Positive = 4.0  # seconds for each instance
     gap: NonNegative = 1e-4
     instances: Count | Literal["all"] = 10  # the first test instances
 

@@ -44,7 +44,7 @@ class Oracle(Policy):
             limits = self.context.limits.model_copy(
                 update={"time_limit": self.context.limits.time_limit * min(len(run), 4)}
             )
-            plan = Chain(block, block.points(inputs_at(rows, steps), len(rows))[None], initial, limits).plan()
+            plan = Chain(block, block.points(inputs_at(rows, steps), len(rows))[None]).plan(initial, limits)
             if plan.status[0] > Status.UNPROVED:
                 what = Status(plan.status[0]).name.lower()
                 raise InfeasibleStage(f"The oracle's model of instance {instances.names[run[0]]} is {what}.")

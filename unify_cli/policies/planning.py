@@ -4,7 +4,8 @@ import numpy as np
 
 from unify_cli.arrays import Array, Arrays
 from unify_cli.instances import Instances, View
-from unify_cli.optimization.chain import Block, Chain
+from unify_cli.optimization.chain import Block
+from unify_cli.optimization.replanning import Replanning
 from unify_cli.optimization.model import Decision, StageModel
 from unify_cli.optimization.two_stage import TwoStage
 from unify_cli.policies.context import Context
@@ -24,7 +25,7 @@ class Planner(Policy):
         if not self.on_forecast:
             context.require_linear_cost(name)
         if not problem.one_stage:
-            self.block, self.chunk = context.block(problem.plain, name), 8
+            self.block, self.chunk = context.block(problem.plain, name), 24
         elif not self.on_forecast:
             program = problem.plain.require_program(f"{name} with several scenarios")
             self.two_stage = TwoStage(program, problem.plain.controls, problem.hidden, context.limits)
@@ -70,7 +71,7 @@ class Planner(Policy):
     def _replanning(self, instances: Instances) -> Decide:
         block, problem = self.block, self.problem
         revealed = block.program.inputs.indices(problem.revealed)
-        chains: dict[int, tuple[int, Chain]] = {}
+        chains: dict[int, Replanning] = {}
 
         def decide(view: View) -> Decision:
             states = block.states.pack(view.state, len(view))
@@ -79,9 +80,8 @@ class Planner(Policy):
             for lane, (row, step) in enumerate(zip(view.rows, view.step, strict=True)):
                 if row not in chains:
                     points = self._points(instances[row])[:, step:]
-                    chains[row] = step, Chain(block, points, states[lane], self.context.limits)
-                first, chain = chains[row]
-                solutions.append(chain.replan(step - first, states[lane], revealed, now[lane]))
+                    chains[row] = Replanning(block, points, revealed, self.context.limits)
+                solutions.append(chains[row].decide(states[lane], now[lane]))
                 if step + 1 == view.steps[lane]:
                     del chains[row]
             x, status, gap = (

@@ -14,7 +14,7 @@ from unify_cli.errors import Unsupported
 from unify_cli.instances import View
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.sequential import REACH, Sequential
-from unify_cli.settings import Count, Positive
+from unify_cli.settings import Count, NonNegative, Positive
 from unify_cli.training.descent import Descent
 from unify_cli.training.trainer import Checkpoint, Trainer, Training
 
@@ -31,6 +31,9 @@ class Duals(Trainer):
     checks: Count = 10
     batch: Count = 16
     learning_rate: Positive = 0.01
+    # Added to every dual, as a share of their mean. It leaves entries that come free with others slack,
+    # so that rounding them up buys nothing, and it makes the integer solves easier.
+    restraint: NonNegative = 0.2
 
     def refusal(self, mode: Mode) -> str | None:
         problem, program = mode.problem, mode.problem.guided.program
@@ -85,7 +88,8 @@ class _Fit:
             layers = descent.network.layers(self.features[rows])
             inputs = self.problem.stage_inputs(view) | self.mode.virtual(view, layers[-1])
             found = training.model.slopes(inputs)
-            cost = self.layout.pack(found, len(rows)) - saving(rows, found | inputs, layers[-1])
+            duals = self.layout.pack(found, len(rows))
+            cost = duals + settings.restraint * duals.mean() - saving(rows, found | inputs, layers[-1])
             descent.backpropagate(layers, cost * self.spread[rows] / self.spread.mean())
             steps = start + update * per_update
             if update % every == 0 or update == updates:

@@ -88,7 +88,7 @@ def assemble(
             "self-consumption": partial(self_consumption, plant, hours),
         },
         references=("no-battery",),
-        trainers={"hindsight": Hindsight.of(plant, hours, features.known)},
+        trainers={"hindsight": Hindsight},
         report=partial(report.add, plant, days.step_minutes),
         examine=partial(report.examine, days),
         notes=days.notes,
