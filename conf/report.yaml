@@ -1,1 +1,2 @@
-dir: null
+# unify report takes dir=DIR, and optionally output_dir=DIR.
+{}

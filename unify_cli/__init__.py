@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from unify_cli.optimization.stage import Stage
     from unify_cli.optimization.two_stage import TwoStage
     from unify_cli.policies.context import Context
+    from unify_cli.policies.learned import Mode
+    from unify_cli.policies.network import Network
     from unify_cli.policies.saved import Saved
     from unify_cli.policies.simple import Rule
     from unify_cli.problem import Problem, State, Virtual
@@ -38,6 +40,8 @@ _MODULES = {
     "optimization.stage": "Stage",
     "optimization.two_stage": "TwoStage",
     "policies.context": "Context",
+    "policies.learned": "Mode",
+    "policies.network": "Network",
     "policies.saved": "Saved",
     "policies.simple": "Rule",
     "problem": "Problem State Virtual",

@@ -1,8 +1,10 @@
 """The command line, composed by Hydra into the few keys that the user gave."""
 
+import math
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from unify_cli.locations import CONF
 
 # The last part of the keys whose values are text, whatever they look like.
 TEXT_KEYS = ("output_dir", "cache_dir", "run", "dir", "input", "output", "path", "column", "timestamp_column")
+MOST_JOBS = 10_000
 
 
 class Arguments:
@@ -76,10 +79,27 @@ class Arguments:
             map(quoted, value.split(",") if self.sweep and value != "," and key != "output_dir" else [value])
         )
 
-    def keys(self) -> dict[str, Any]:
+    def keys(self, overrides: list[str] | None = None) -> dict[str, Any]:
         with hydra_errors(), initialize_config_dir(str(CONF), version_base="1.3"):
-            config = compose(self.command, self.overrides(), return_hydra_config=True)
+            config = compose(self.command, self.overrides() if overrides is None else overrides, return_hydra_config=True)
             return given_keys(config, config.hydra.runtime.choices)
+
+    def swept(self) -> list[str]:
+        """The keys that have several values. Each choice is composed once, so that a typo starts no job."""
+        with hydra_errors():
+            parsed = OverridesParser.create().parse_overrides(self.overrides())
+            options = [
+                [f"{o.get_key_element()}={value}" for value in islice(o.sweep_string_iterator(), MOST_JOBS + 1)] if o.is_sweep_override() else [str(o.input_line)]
+                for o in parsed
+            ]
+        if math.prod(map(len, options)) > MOST_JOBS:
+            raise InputError(f"The sweep has more jobs than the limit of {MOST_JOBS:,}.")
+        first = [values[0] for values in options]
+        self.keys(first)
+        for place, values in enumerate(options):
+            for value in values[1:] if not values[0].startswith("++") else ():
+                self.keys([*first[:place], value, *first[place + 1 :]])
+        return [o.key_or_group for o, values in zip(parsed, options, strict=True) if len(values) > 1]
 
 
 def given_keys(config: DictConfig, choices: Any) -> dict[str, Any]:

@@ -18,17 +18,6 @@ from unify_cli.results.folder import RunFolder
 from unify_cli.results.results import Results
 
 
-def job_name(experiment: Experiment) -> str:
-    run, trainer = experiment.run, experiment.trainer
-    parts = [
-        experiment.config()["use_case"]["name"],
-        run.mode,
-        *([trainer.name] if trainer else []),
-        f"seed{run.seed}",
-    ]
-    return "-".join([*parts, experiment.identity()[:10]])
-
-
 def train_into(experiment: Experiment, path: Path, command: str, show: bool) -> bool:
     """False if the folder held this run, finished."""
 

@@ -44,6 +44,10 @@ class Mode:
         scale = FeatureScale.fit(self.raw_features(view), self.settings)
         return {"feature_mean": scale.mean, "feature_factor": scale.factor}
 
+    def ignore(self, features: Array) -> None:
+        """Hide these features from the network, which a trainer does not teach it to use."""
+        self.fitted["feature_factor"] = self.fitted["feature_factor"] * ~features
+
     def raw_features(self, view: View) -> Array:
         return self.read(self.problem.observe, view)
 

@@ -44,7 +44,8 @@ def to_csv(table: pd.DataFrame) -> str:
     return str(table.to_csv(index=False, lineterminator="\n"))
 
 
-def shown(value: Any, column: str = "") -> str:
+def shown(value: Any, column: str = "", like: float | None = None) -> str:
+    """`like` is a number whose decimals this one shares."""
     if pd.isna(value):
         return ""
     if not isinstance(value, float):
@@ -53,7 +54,7 @@ def shown(value: Any, column: str = "") -> str:
         return f"{round(value, 5) + 0.0:.5f}"
     if column.endswith(("seconds", "_ms")):
         return f"{value:.2f}"
-    return f"{value:.2f}" if abs(value) >= 100 else f"{round(value, 4) + 0.0:.4f}"
+    return f"{value:.2f}" if abs(value if like is None else like) >= 100 else f"{round(value, 4) + 0.0:.4f}"
 
 
 def _cells(table: pd.DataFrame) -> list[list[str]]:

@@ -12,6 +12,7 @@ Size = Annotated[float, Field(ge=0, le=1e9)]
 Price = Annotated[float, Field(ge=-1e6, le=1e6)]
 Cost = Annotated[float, Field(ge=0, le=1e6)]
 KWH_PER_MWH = 1000
+GRADING = 1.6
 
 
 class Site(Settings):
@@ -54,6 +55,10 @@ class Site(Settings):
     @property
     def band(self) -> tuple[float, float]:
         return self.min_level * self.capacity_kwh, self.max_level * self.capacity_kwh
+
+    def edges(self, tranches: int) -> Array:
+        """Tranches are thinner near the bottom, where a small reserve decides whether the site must import."""
+        return np.asarray(self.band[0] + (self.band[1] - self.band[0]) * np.linspace(0, 1, tranches + 1) ** GRADING)
 
     def hours(self, step_minutes: int) -> float:
         return step_minutes / 60 if self.step_hours == "from-data" else self.step_hours
@@ -158,14 +163,14 @@ def stage(
     model += supply == load
 
     low, high = plant.band
-    next_level, last, width = level - hours * drawn, len(value) - 1, (high - low) / len(value)
+    next_level, last, widths = level - hours * drawn, len(value) - 1, np.diff(plant.edges(len(value))).tolist()
     if last == 0:
         model += next_level >= low - below
         model += next_level <= high + above
         stored = [next_level]
     else:
         stored = [
-            new(f"tranche_{k:02}", -below * (k == 0), width + above * (k == last)) for k in range(last + 1)
+            new(f"tranche_{k:02}", -below * (k == 0), width + above * (k == last)) for k, width in enumerate(widths)
         ]
         model += low + pulp.lpSum(stored) == next_level
     model += hours * cost - pulp.lpSum(float(worth) * part for worth, part in zip(value, stored, strict=True))

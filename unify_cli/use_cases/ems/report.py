@@ -115,14 +115,10 @@ def _draw_day(results: Results, plant: Site, step_minutes: int) -> Any:
         stairs(prices, known["sell"][row], "export price", color="#999999")
     if "virtual:value" in own:
         # The tranche that the level is in sets the value of the next kWh.
-        values, (low, high) = own["virtual:value"][row], plant.band
-        tranche = np.clip(
-            np.nan_to_num((own["next:level"][row] - low) / (high - low)) * plant.tranches,
-            0,
-            plant.tranches - 1,
-        )
+        values = own["virtual:value"][row]
+        tranche = plant.edges(plant.tranches)[1:-1].searchsorted(own["next:level"][row])
         stairs(
-            prices, values[np.arange(len(values)), tranche.astype(int)], "virtual cost", color=colour(method)
+            prices, values[np.arange(len(values)), tranche], "virtual cost", color=colour(method)
         )
     stairs(
         others, (instances.outcome["load"] - instances.outcome["pv"])[row], "load less PV", color="#bbbbbb"

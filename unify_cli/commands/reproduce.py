@@ -1,0 +1,107 @@
+"""`unify reproduce`"""
+
+import itertools
+from typing import Annotated, Any
+
+import pandas as pd
+from joblib import Parallel, delayed
+from pydantic import Field
+
+from unify_cli.commands.arguments import Arguments
+from unify_cli.errors import InputError
+from unify_cli.experiment.config import flatten
+from unify_cli.experiment.jobs import run_job
+from unify_cli.results import tables
+from unify_cli.results.folder import RunFolder, make_folder, new_folder, write_derived
+from unify_cli.results.paper.items import ITEMS
+from unify_cli.results.paper.sources import Sources
+from unify_cli.settings import Count, Location, Positive, Seed, Settings, choose, parse
+
+Seeds = Annotated[list[Seed], Field(min_length=1)]
+
+
+class Ems(Settings):
+    seeds: Seeds
+    days: Count
+    tuning_days: Count
+    budget: Positive
+    paper_days: Count
+    paper_budget: Positive
+
+
+class Wsmc(Settings):
+    problems: Seeds
+    instances: Count
+    budget: Positive
+    paper_budget: Positive
+    baselines: list[str]
+
+
+class PaperFolder(Settings):
+    dir: Location | None = None
+
+
+class Runs(Settings):
+    sweep: dict[str, list[Any]]
+    keys: dict[str, Any]
+
+
+class Keys(Settings):
+    only: list[str] | str = Field(default=list(ITEMS))
+    output_dir: Location | None = None
+    cache_dir: Location | None = None
+    workers: Count | None = None
+    data: PaperFolder = Field(default_factory=PaperFolder)
+    ems: Ems
+    wsmc: Wsmc
+    runs: dict[str, Runs]
+
+
+def run(arguments: Arguments) -> int:
+    for key, value in arguments.pairs:
+        if key == "preset":
+            choose("preset", value, dict.fromkeys(("default", "quick")))
+    arguments.pairs = [("reproduce" if key == "preset" else key, value) for key, value in arguments.pairs if (key, value) != ("data", "paper")]
+    keys = parse(Keys, arguments.keys())
+    items = {name: choose("only", name, ITEMS) for name in ([keys.only] if isinstance(keys.only, str) else keys.only)}
+    if keys.data.dir is not None and not keys.data.dir.is_dir():
+        raise InputError(f"data.dir={keys.data.dir} is not a folder. Point it at data/ems in the authors' repository.")
+    folder = keys.output_dir or new_folder("reproduce")
+    make_folder(folder)
+
+    groups = [[(name, *job) for job in _jobs(keys, name)] for name in keys.runs if any(name in item.needs for item in items.values())]
+    # Runs of one group wait for the same baselines, so the groups take turns.
+    planned = [job for turn in itertools.zip_longest(*groups) for job in turn if job is not None]
+    try:
+        jobs = Parallel(keys.workers or -1, batch_size=1)(
+            delayed(run_job)(f"{group} {label}", job_keys, folder / "runs", arguments.line) for group, label, job_keys in planned
+        )
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"To go on, repeat the command with output_dir={folder}.") from None
+    failed = [job for job in jobs if not job.done]
+    if failed and all(job.status == "refused" for job in failed):
+        raise InputError(failed[0].error)
+    if failed:
+        print(tables.to_text(pd.DataFrame([vars(job) for job in failed])))
+        return 1
+
+    runs: dict[str, list[RunFolder]] = {}
+    for (group, _, _), job in zip(planned, jobs, strict=True):
+        runs.setdefault(group, []).append(RunFolder(folder / "runs" / job.folder))
+    sources = Sources(runs, keys.data.dir is None, keys.ems.model_dump(), keys.wsmc.model_dump())
+    for name, item in items.items():
+        files = item.files(name, sources)
+        write_derived(folder, files)
+        if f"{name}.md" in files:
+            print(f"\n{name}\n{files[f'{name}.md']!s}")
+    print(f"{', '.join(items)} are in {folder}")
+    return 0
+
+
+def _jobs(keys: Keys, group: str) -> list[tuple[str, dict[str, Any]]]:
+    runs = keys.runs[group]
+    shared = flatten(runs.keys) | {"cache_dir": keys.cache_dir, "plots": False}
+    if keys.data.dir is not None and shared["use_case.name"] == "ems":
+        shared |= {"data.name": "paper", "data.dir": keys.data.dir}
+    combinations = (dict(zip(runs.sweep, values, strict=True)) for values in itertools.product(*runs.sweep.values()))
+    return [(" ".join(f"{key}={value}" for key, value in varied.items()), shared | varied) for varied in combinations]

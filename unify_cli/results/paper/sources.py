@@ -1,0 +1,42 @@
+"""The runs that the figures are drawn from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from unify_cli.results.folder import RunFolder
+
+SETTINGS = {"paper": "The paper's settings", "default": "Our defaults"}
+NAMES = {
+    "sequential": "UNIFY sequential",
+    "all-at-once": "UNIFY all-at-once",
+    "safety-layer": "Safety layer",
+    "pure-rl": "Pure RL",
+    "tuning": "TUNING",
+    "oracle": "Oracle",
+    "myopic": "Myopic",
+    "pto": "PTO",
+    "saa": "SAA",
+}
+
+
+@dataclass
+class Sources:
+    runs: dict[str, list[RunFolder]]
+    generated_days: bool
+    ems: dict[str, Any]
+    wsmc: dict[str, Any]
+
+    @property
+    def days(self) -> str:
+        return "generated days" if self.generated_days else "the authors' days"
+
+    def table(self, group: str, name: str) -> pd.DataFrame:
+        """One table of all runs in a group, with each run's number and mode."""
+        frames = [run.table(name).assign(run=number, mode=run.config()["mode"]) for number, run in enumerate(self.runs[group])]
+        return pd.concat(frames, ignore_index=True)
+
+
+def spread(mean: float, deviation: float, decimals: int) -> str:
+    return " ± ".join(f"{round(number, decimals) + 0.0:.{decimals}f}" for number in (mean, deviation) if pd.notna(number))
