@@ -154,6 +154,11 @@ class Problem:
         needed = {name: np.shape(state.initial) for name, state in self.state.items()}
         if given != needed:
             raise InputError(f"The stage's next_state has the shapes {given}, but the states have {needed}.")
+        for name in (self.virtual.keys() & inputs) - set(self.hidden):
+            if stage.cost_depends_on(name):
+                raise InputError(
+                    f"The stage's real cost depends on the virtual parameter {name}. Keep it to the objective."
+                )
         if not stage.controls:
             raise InputError("The stage names no controls.")
         return stage

@@ -21,6 +21,25 @@ rules:
     set: {trainer: a2c}
   - when: {trainer: hindsight}
     set: {model.hidden: [96, 64]}
+  - when: {trainer: es}
+    set: {model.hidden: [32], trainer: {steps: 5000000, checks: 50, pairs: 128, episodes: 1}}
+  - when: {trainer: es, mode: [safety-layer, pure-rl]}
+    set: {trainer: {pairs: 64, episodes: 2}}
+  - when: {trainer: es, mode: safety-layer}
+    set: {trainer.steps: 4000000}
+  - when: {trainer: es, mode: pure-rl}
+    set: {trainer: {sigma: 0.05, final_sigma: 0.02, learning_rate: 0.02}}
+  - when: {trainer: ppo, mode: sequential}
+    set: {trainer: {envs: 100, rollout: 96, initial_std: 1, discount: 0.95, learning_rate: 0.01}}
+  - when: {trainer: [a2c, ppo, perturb], mode: all-at-once}
+    set: {trainer.steps: 4000000}
+  - when: {trainer: sac, mode: all-at-once}
+    set: {trainer.steps: 2000000}
+  # Trainers that learn by trial do better with one virtual value than with twenty.
+  - when: {plant: site, trainer: [es, a2c, ppo, sac, perturb]}
+    set: {plant.tranches: 1, trainer.checks: 10}
+  - when: {plant: site, trainer: es}
+    set: {trainer.steps: 2500000}
 
   # Section 5.7 of the paper.
   - when: {preset: paper}

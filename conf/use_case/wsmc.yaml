@@ -13,7 +13,7 @@ rules:
 
   # Every step is a solve of the whole model, so budgets are small.
   - when: {trainer: [a2c, ppo]}
-    set: {trainer: {steps: 100000, checks: 10, envs: 64, initial_std: 0.1}}
+    set: {trainer: {steps: 100000, checks: 10, envs: 64, initial_std: 0.1, learning_rate: 0.001}}
   - when: {trainer: sac}
     set: {trainer: {steps: 30000, checks: 10, envs: 32}}
   - when: {trainer: [es, perturb]}

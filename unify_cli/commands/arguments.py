@@ -81,7 +81,9 @@ class Arguments:
 
     def keys(self, overrides: list[str] | None = None) -> dict[str, Any]:
         with hydra_errors(), initialize_config_dir(str(CONF), version_base="1.3"):
-            config = compose(self.command, self.overrides() if overrides is None else overrides, return_hydra_config=True)
+            config = compose(
+                self.command, self.overrides() if overrides is None else overrides, return_hydra_config=True
+            )
             return given_keys(config, config.hydra.runtime.choices)
 
     def swept(self) -> list[str]:
@@ -89,7 +91,12 @@ class Arguments:
         with hydra_errors():
             parsed = OverridesParser.create().parse_overrides(self.overrides())
             options = [
-                [f"{o.get_key_element()}={value}" for value in islice(o.sweep_string_iterator(), MOST_JOBS + 1)] if o.is_sweep_override() else [str(o.input_line)]
+                [
+                    f"{o.get_key_element()}={value}"
+                    for value in islice(o.sweep_string_iterator(), MOST_JOBS + 1)
+                ]
+                if o.is_sweep_override()
+                else [str(o.input_line)]
                 for o in parsed
             ]
         if math.prod(map(len, options)) > MOST_JOBS:

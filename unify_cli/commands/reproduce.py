@@ -61,20 +61,34 @@ def run(arguments: Arguments) -> int:
     for key, value in arguments.pairs:
         if key == "preset":
             choose("preset", value, dict.fromkeys(("default", "quick")))
-    arguments.pairs = [("reproduce" if key == "preset" else key, value) for key, value in arguments.pairs if (key, value) != ("data", "paper")]
+    arguments.pairs = [
+        ("reproduce" if key == "preset" else key, value)
+        for key, value in arguments.pairs
+        if (key, value) != ("data", "paper")
+    ]
     keys = parse(Keys, arguments.keys())
-    items = {name: choose("only", name, ITEMS) for name in ([keys.only] if isinstance(keys.only, str) else keys.only)}
+    items = {
+        name: choose("only", name, ITEMS)
+        for name in ([keys.only] if isinstance(keys.only, str) else keys.only)
+    }
     if keys.data.dir is not None and not keys.data.dir.is_dir():
-        raise InputError(f"data.dir={keys.data.dir} is not a folder. Point it at data/ems in the authors' repository.")
+        raise InputError(
+            f"data.dir={keys.data.dir} is not a folder. Point it at data/ems in the authors' repository."
+        )
     folder = keys.output_dir or new_folder("reproduce")
     make_folder(folder)
 
-    groups = [[(name, *job) for job in _jobs(keys, name)] for name in keys.runs if any(name in item.needs for item in items.values())]
+    groups = [
+        [(name, *job) for job in _jobs(keys, name)]
+        for name in keys.runs
+        if any(name in item.needs for item in items.values())
+    ]
     # Runs of one group wait for the same baselines, so the groups take turns.
     planned = [job for turn in itertools.zip_longest(*groups) for job in turn if job is not None]
     try:
         jobs = Parallel(keys.workers or -1, batch_size=1)(
-            delayed(run_job)(f"{group} {label}", job_keys, folder / "runs", arguments.line) for group, label, job_keys in planned
+            delayed(run_job)(f"{group} {label}", job_keys, folder / "runs", arguments.line)
+            for group, label, job_keys in planned
         )
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"To go on, repeat the command with output_dir={folder}.") from None
@@ -103,5 +117,10 @@ def _jobs(keys: Keys, group: str) -> list[tuple[str, dict[str, Any]]]:
     shared = flatten(runs.keys) | {"cache_dir": keys.cache_dir, "plots": False}
     if keys.data.dir is not None and shared["use_case.name"] == "ems":
         shared |= {"data.name": "paper", "data.dir": keys.data.dir}
-    combinations = (dict(zip(runs.sweep, values, strict=True)) for values in itertools.product(*runs.sweep.values()))
-    return [(" ".join(f"{key}={value}" for key, value in varied.items()), shared | varied) for varied in combinations]
+    combinations = (
+        dict(zip(runs.sweep, values, strict=True)) for values in itertools.product(*runs.sweep.values())
+    )
+    return [
+        (" ".join(f"{key}={value}" for key, value in varied.items()), shared | varied)
+        for varied in combinations
+    ]

@@ -64,7 +64,11 @@ def sweep(arguments: Arguments) -> int:
     stopped = 0
     try:
         # Hydra reads its arguments from sys.argv, and only raises its errors when this variable is set.
-        with patch.object(sys, "argv", command_line), patch.dict("os.environ", HYDRA_FULL_ERROR="1"), hydra_errors():
+        with (
+            patch.object(sys, "argv", command_line),
+            patch.dict("os.environ", HYDRA_FULL_ERROR="1"),
+            hydra_errors(),
+        ):
             hydra.main(str(CONF), "train", version_base="1.3")(task)()
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"To go on, repeat the command with output_dir={folder}.") from None

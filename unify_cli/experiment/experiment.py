@@ -26,6 +26,7 @@ from unify_cli.settings import Settings, choose, parse
 from unify_cli.simulation import Policy
 from unify_cli.training.duals import Duals
 from unify_cli.training.es import Es
+from unify_cli.training.nudge import Nudge
 from unify_cli.training.perturb import Perturb
 from unify_cli.training.sb3 import A2c, Ppo, Sac
 from unify_cli.training.trainer import Trainer
@@ -37,6 +38,7 @@ TRAINERS: dict[str, type[Trainer]] = {
     "es": Es,
     "perturb": Perturb,
     "duals": Duals,
+    "nudge": Nudge,
 }
 BASELINES: dict[str, Callable[[Context], Policy]] = {
     "oracle": Oracle,
@@ -124,7 +126,7 @@ class Experiment:
             if keys:
                 parse(choose("trainer", keys.get("name", "es"), trainers), keys, "trainer")
             return None
-        preferred = ("duals", "perturb", "es") if self.problem.one_stage else ("es",)
+        preferred = ("duals", "nudge", "perturb", "es") if self.problem.one_stage else ("es",)
         name = keys.get("name") or next(n for n in preferred if trainers[n]().refusal(self.mode) is None)
         trainer = parse(choose("trainer", name, trainers), keys, "trainer")
         if reason := trainer.refusal(self.mode):

@@ -42,7 +42,9 @@ def run_job(
         experiment = Experiment(Request({"workers": 1, **keys}, config_dirs)).check()
         job.folder = _name(experiment)
         refusal.unlink(missing_ok=True)
-        job.status = "finished" if train_into(experiment, parent / job.folder, command, show=False) else "skipped"
+        job.status = (
+            "finished" if train_into(experiment, parent / job.folder, command, show=False) else "skipped"
+        )
     except Exception as error:
         explained = isinstance(error, InputError | OSError)
         job.status = "refused" if explained and not job.folder else "failed"

@@ -76,7 +76,9 @@ def with_ranges(program: Program) -> Program:
     for row in range(matrix.shape[0]):
         entries, index = slice(*matrix.indptr[row : row + 2]), columns + row
         coefficients = matrix.indices[entries].tobytes(), matrix.data[entries].tobytes()
-        has_lower, has_upper = (bool(np.isfinite(side.constant[index])) for side in (program.lower, program.upper))
+        has_lower, has_upper = (
+            bool(np.isfinite(side.constant[index])) for side in (program.lower, program.upper)
+        )
         partner = one_sided.pop((*coefficients, has_upper), None) if has_lower != has_upper else None
         if partner is not None:
             (lower_from if has_lower else upper_from)[partner] = index
@@ -86,7 +88,9 @@ def with_ranges(program: Program) -> Program:
         lower_from.append(index)
         upper_from.append(index)
     structure = replace(program.structure, matrix=matrix[np.array(lower_from[columns:], int) - columns])
-    return replace(program, structure=structure, lower=program.lower[lower_from], upper=program.upper[upper_from])
+    return replace(
+        program, structure=structure, lower=program.lower[lower_from], upper=program.upper[upper_from]
+    )
 
 
 class Block:
@@ -201,12 +205,16 @@ class Chain:
 
     def share_controls(self, step: int) -> None:
         if self.futures > 1:
-            self._lower["shared"][:, step] = self._upper["shared"][:, step] = self._offsets[0, step] - self._offsets[1:, step]
+            self._lower["shared"][:, step] = self._upper["shared"][:, step] = (
+                self._offsets[0, step] - self._offsets[1:, step]
+            )
 
     def controls(self, x: Array, start: int, stop: int) -> Array:
         """The first future's, by step."""
         columns = self.block.columns
-        return self.block.read_controls(x[start * columns : stop * columns].reshape(-1, columns), self._offsets[0, start:stop])
+        return self.block.read_controls(
+            x[start * columns : stop * columns].reshape(-1, columns), self._offsets[0, start:stop]
+        )
 
     def plan(self, state: Array, limits: Limits) -> Solution:
         """The optimum over all steps. The solution's `x` holds the controls."""

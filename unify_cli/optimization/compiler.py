@@ -50,6 +50,11 @@ class CompiledStage:
 
         return self.function(**{name: argument(name) for name in self.ranges})
 
+    def cost_depends_on(self, name: str) -> bool:
+        other = snapshot(self.build(self._example_inputs | {name: self.ranges[name][1]}))
+        alike = other.has_model and other.names == self.example.names
+        return alike and not np.allclose(other.cost, self.example.cost)
+
     def covering(self, inputs: Arrays) -> "CompiledStage":
         ranges = dict(self.ranges)
         for name in ranges.keys() & inputs.keys():

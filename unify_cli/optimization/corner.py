@@ -45,7 +45,11 @@ class Corner:
         values = np.concatenate([x, self.matrix @ x])
         movable = upper > lower
         movable[basic] = False
-        if (lower != np.rint(lower)).any() or (upper != np.rint(upper)).any() or np.isinf(lower[movable & np.isinf(upper)]).any():
+        if (
+            (lower != np.rint(lower)).any()
+            or (upper != np.rint(upper)).any()
+            or np.isinf(lower[movable & np.isinf(upper)]).any()
+        ):
             return None
         factors = lu_factor(self.with_slacks[:, basic].toarray(), check_finite=False)
         order = round(float(np.exp(min(np.log(abs(factors[0].diagonal())).sum(), 30))))
@@ -58,9 +62,13 @@ class Corner:
         steps = candidates[:MOST_STEPS]
         direction = np.where(abs(values[steps] - lower[steps]) < 0.5, 1.0, -1.0)
         effects = -(lu_solve(factors, self.with_slacks[:, steps].toarray(), check_finite=False) * direction).T
-        search = _Search(abs(reduced_costs[steps]), effects, (upper - lower)[steps], lower[basic], upper[basic], self.tags)
+        search = _Search(
+            abs(reduced_costs[steps]), effects, (upper - lower)[steps], lower[basic], upper[basic], self.tags
+        )
         parts = np.rint(np.vstack([values[basic], effects]) * order) % order
-        found = search.run(values[basic], (parts @ self.mixes.T % order).astype(np.int64), order, self.packing, ceiling)
+        found = search.run(
+            values[basic], (parts @ self.mixes.T % order).astype(np.int64), order, self.packing, ceiling
+        )
         if found is None:
             return None
         taken, values[basic] = found
@@ -69,15 +77,21 @@ class Corner:
 
 
 class _Search:
-    def __init__(self, costs: Array, effects: Array, room: Array, lower: Array, upper: Array, tags: list[int]) -> None:
+    def __init__(
+        self, costs: Array, effects: Array, room: Array, lower: Array, upper: Array, tags: list[int]
+    ) -> None:
         self.costs, self.effects, self.room, self.tags = costs, effects, room, tags
         self.lower, self.upper = lower - 1e-6, upper + 1e-6
         with np.errstate(divide="ignore", invalid="ignore"):
             prices = costs[:, None] / abs(effects)
         # The least cost of raising, and of lowering, each basic variable by one.
-        self.up, self.down = (np.where(side * effects > 1e-9, prices, 1e9).min(axis=0, initial=1e9) for side in (1, -1))
+        self.up, self.down = (
+            np.where(side * effects > 1e-9, prices, 1e9).min(axis=0, initial=1e9) for side in (1, -1)
+        )
 
-    def run(self, vertex: Array, codes: Array, order: int, packing: Array, ceiling: float) -> tuple[list[int], Array] | None:
+    def run(
+        self, vertex: Array, codes: Array, order: int, packing: Array, ceiling: float
+    ) -> tuple[list[int], Array] | None:
         """`codes` hash the fractional parts of the vertex, then of each step."""
         start, moves, distance = _group(codes, self.costs, order, packing)
         # A node's children wait in order of their bound, and only the next of them is on the heap.
@@ -99,7 +113,17 @@ class _Search:
                 children = (abs(fractional - np.rint(fractional)) > 1e-7).nonzero()[0]
             bounds = paid + self.costs[children] + distance[moves[element, children]]
             ranked = bounds.argsort(kind="stable")
-            nodes.append((taken, tag, values, element, paid, children[ranked].tolist(), np.maximum(bounds[ranked], paid + repair.max()).tolist()))
+            nodes.append(
+                (
+                    taken,
+                    tag,
+                    values,
+                    element,
+                    paid,
+                    children[ranked].tolist(),
+                    np.maximum(bounds[ranked], paid + repair.max()).tolist(),
+                )
+            )
             if len(children):
                 heapq.heappush(heap, (nodes[-1][6][0], len(nodes) - 1, 0))
             while True:
@@ -114,7 +138,12 @@ class _Search:
                 if tag not in seen and taken.count(step) < self.room[step]:
                     break
             seen.add(tag)
-            taken, values, element, paid = [*taken, step], values + self.effects[step], moves[element, step], paid + self.costs[step]
+            taken, values, element, paid = (
+                [*taken, step],
+                values + self.effects[step],
+                moves[element, step],
+                paid + self.costs[step],
+            )
         return None
 
 
@@ -125,12 +154,16 @@ def _group(codes: Array, costs: Array, order: int, packing: Array) -> tuple[int,
     while len(outside := (~np.isin(keys, elements @ packing)).nonzero()[0]):
         multiples = np.arange(1, order + 1)[:, None] * codes[outside[0]] % order
         count = int(np.isin(multiples @ packing, elements @ packing).argmax())
-        elements = np.vstack([elements, ((multiples[:count, None] + elements) % order).reshape(-1, codes.shape[1])])
+        elements = np.vstack(
+            [elements, ((multiples[:count, None] + elements) % order).reshape(-1, codes.shape[1])]
+        )
     elements = elements[np.argsort(elements @ packing)]
     index = elements @ packing  # zero comes first
     _, cheapest, same = np.unique(keys[1:], return_index=True, return_inverse=True)
     moves = index.searchsorted((elements[:, None] + codes[1:][cheapest]) % order @ packing)
     distance = np.where(index == 0, 0.0, np.inf)
-    while ((shorter := (distance[moves] + costs[cheapest]).min(axis=1, initial=np.inf)) < distance - 1e-12).any():
+    while (
+        (shorter := (distance[moves] + costs[cheapest]).min(axis=1, initial=np.inf)) < distance - 1e-12
+    ).any():
         distance = np.minimum(distance, shorter)
     return int(index.searchsorted(keys[0])), moves[:, same], distance

@@ -74,11 +74,20 @@ class Highs:
             if self.hessian is not None:
                 half = sparse.tril(self.hessian, format="csc")
                 self.highs.passHessian(self.columns, half.nnz, 1, half.indptr, half.indices, half.data)
+                self.highs.setOptionValue("qp_iteration_limit", 1000 + 20 * sum(self.matrix.shape))
             cold = True
         else:
             self._update(cost, lower, upper)
         self._sent = cost.copy(), lower.copy(), upper.copy()
         self.highs.run()
+        if self.hessian is not None and self.highs.getModelStatus() not in _STATUS:
+            # The active-set method can cycle, and whether it does turns on its regularisation.
+            for regularisation in (0.0, 1e-9, 1e-6, 1e-5):
+                self.highs.clearSolver()
+                self.highs.setOptionValue("qp_regularization_value", regularisation)
+                self.highs.run()
+                if self.highs.getModelStatus() in _STATUS:
+                    break
         status = _STATUS.get(self.highs.getModelStatus(), Status.UNSOLVED)
         if status == Status.OPTIMAL:
             return status, np.array(self.highs.getSolution().col_value)
@@ -124,7 +133,13 @@ class Highs:
 
 
 def solve_integer(
-    matrix: Matrix, integer: Array, cost: Array, lower: Array, upper: Array, limits: Limits, start: Array | None = None
+    matrix: Matrix,
+    integer: Array,
+    cost: Array,
+    lower: Array,
+    upper: Array,
+    limits: Limits,
+    start: Array | None = None,
 ) -> Solution:
     """One MILP, always from a cold start, so that ties do not depend on earlier solves."""
     stops = {"time_limit": limits.time_limit, "mip_rel_gap": limits.gap}

@@ -121,8 +121,21 @@ class Kkt:
         integer = np.zeros(matrix.shape[1], bool)
         integer[first_binary : first_binary + binaries] = True
         cost = np.pad(chain.cost, (0, matrix.shape[1] - columns))
-        path = search(block.stage, list(block.states.shapes), self.virtual, self.low, self.high, points, state, block.worth)
-        start = None if path is None else (path.reshape(stages, -1) @ normals.T - self.side * bound < 1e-7).ravel() * 1.0
+        path = search(
+            block.stage,
+            list(block.states.shapes),
+            self.virtual,
+            self.low,
+            self.high,
+            points,
+            state,
+            block.worth,
+        )
+        start = (
+            None
+            if path is None
+            else (path.reshape(stages, -1) @ normals.T - self.side * bound < 1e-7).ravel() * 1.0
+        )
         solution = solve_integer(matrix, integer, cost, lower, upper, limits, start)
         x = solution.x[:, 0]
         constant = block.program.cost(flat.T)[-1].sum() / chain.futures
@@ -192,8 +205,6 @@ class Kkt:
         for multipliers, extra in zip(self.multiplier_maps, reach, strict=True):
             largest = np.maximum(largest, objective @ multipliers.T + extra)
         return largest
-
-
 
 
 def _interval(coefficients: Array, low: Array, high: Array) -> tuple[Array, Array]:

@@ -15,13 +15,24 @@ from unify_cli.optimization.stage import NEXT
 CANDIDATES, BEAM = 12, 24
 
 
-def search(program: Program, states: list[str], virtual: list[str], low: Array, high: Array, points: Array, state: Array, final_worth: Array) -> Array | None:
+def search(
+    program: Program,
+    states: list[str],
+    virtual: list[str],
+    low: Array,
+    high: Array,
+    points: Array,
+    state: Array,
+    final_worth: Array,
+) -> Array | None:
     """The variables and incoming state of every stage, [scenarios, steps, columns]."""
     solver, (futures, steps, size) = Solver.of(program, Limits()), points.shape
     state_inputs, virtual_inputs = program.inputs.indices(states), program.inputs.indices(virtual)
     next_outputs = program.outputs.indices(NEXT + name for name in states)
     onward, offset = program.readout[next_outputs].toarray(), program.offset[next_outputs]
-    shares = np.random.default_rng(0).permuted(np.tile(np.linspace(0, 1, CANDIDATES), (len(low), 1)), axis=1).T
+    shares = (
+        np.random.default_rng(0).permuted(np.tile(np.linspace(0, 1, CANDIDATES), (len(low), 1)), axis=1).T
+    )
     candidates = low + (high - low) * shares
     beam, paid, trail = np.broadcast_to(state, (1, futures, len(state))), np.zeros(1), []
     for step in range(steps):
@@ -31,7 +42,11 @@ def search(program: Program, states: list[str], virtual: list[str], low: Array, 
         flat = np.ascontiguousarray(point.reshape(-1, size).T)
         solution = solver.solve(program.objective(flat), program.lower(flat), program.upper(flat))
         coefficients = program.cost(flat)
-        cost = np.where(solution.status == Status.OPTIMAL, (coefficients[:-1] * solution.x).sum(axis=0) + coefficients[-1], np.inf)
+        cost = np.where(
+            solution.status == Status.OPTIMAL,
+            (coefficients[:-1] * solution.x).sum(axis=0) + coefficients[-1],
+            np.inf,
+        )
         total = np.repeat(paid, CANDIDATES) + cost.reshape(-1, futures).mean(axis=1)
         reached = (onward @ solution.x + offset(flat)).T.reshape(len(total), futures, -1)
         amount = reached.sum(axis=(1, 2))

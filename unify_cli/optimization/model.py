@@ -72,7 +72,7 @@ class StageModel:
         return Decision(wanted.unpack(nearest.x.T), nearest.status, nearest.gap)
 
     def slopes(self, inputs: Arrays, controls: Arrays | None = None) -> Arrays:
-        """From the relaxation's duals, the derivative of its optimum by each input in a bound.
+        """The derivative of the relaxation's optimum by each input, and its controls.
 
         The optimum is that of `solve`, or of `settle` when `controls` are given.
         """
@@ -91,6 +91,7 @@ class StageModel:
                 raise Unsupported(f"Training on duals met a stage that is {status.name.lower()}.")
             duals[:, i] = highs.duals()
         slopes = program.lower.slope.T @ np.maximum(duals, 0) + program.upper.slope.T @ np.minimum(duals, 0)
+        slopes += program.objective.slope.T @ x
         values = program.outputs.unpack((program.readout @ x + program.offset(point)).T)
         return program.inputs.unpack(slopes.T) | {name: values[name] for name in self.plain.controls}
 

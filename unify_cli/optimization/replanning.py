@@ -37,9 +37,13 @@ class Replanning:
         chain.share_controls(step)
         pairs = block.program.structure.exclusive + step * block.columns
         if self.integer:
-            solution = solve_lazily(replace(chain.structure, exclusive=pairs), chain.cost, chain.lower, chain.upper, self.limits)
+            solution = solve_lazily(
+                replace(chain.structure, exclusive=pairs), chain.cost, chain.lower, chain.upper, self.limits
+            )
         else:
-            solution = branch(self.highs.solve_each, pairs, chain.cost[:, None], chain.lower[:, None], chain.upper[:, None])
+            solution = branch(
+                self.highs.solve_each, pairs, chain.cost[:, None], chain.lower[:, None], chain.upper[:, None]
+            )
         self.x = solution.x[:, 0]
         return Solution(chain.controls(self.x, step, step + 1), solution.status, solution.gap)
 

@@ -12,6 +12,7 @@ from unify_cli.optimization.highs import Highs, Solution, Status
 TOLERANCE = 1e-9
 FEW = 3  # HiGHS solves this many problems in the time that one region takes to try
 PATIENCE = 12  # new regions that may fit next to nothing before HiGHS gets the rest
+MEMORY = 0.8  # of the running mean of how many problems a region fits
 MOST_REGIONS = 2048
 
 
@@ -71,8 +72,8 @@ class Reuse:
     def solve_each(self, cost: Array, lower: Array, upper: Array) -> Solution:
         solution = Solution.empty(*cost.shape)
         left = np.arange(cost.shape[1])
+        self.recent_fits = {key: MEMORY * fits for key, fits in self.recent_fits.items() if fits > 1}
         untried = sorted(self.recent_fits, key=self.recent_fits.__getitem__)
-        self.recent_fits = {key: 0.9 * fits for key, fits in self.recent_fits.items() if fits > 2 * FEW}
         patience, is_qp = PATIENCE, self.highs.hessian is not None
         # HiGHS regularises a QP, so even a single one is finished exactly from its active set.
         while len(left) and (is_qp or (patience and len(left) > FEW)):
@@ -87,7 +88,9 @@ class Reuse:
                 with np.errstate(invalid="ignore"):  # an infinite bound makes a region fail its test
                     fits, x = self.regions[key].fit(cost, lower, upper)
                 solution.x[:, left[fits]] = x
-                self.recent_fits[key] = self.recent_fits.get(key, 0.0) + len(fits)
+                self.recent_fits[key] = self.recent_fits.get(key, MEMORY * len(fits)) + (1 - MEMORY) * len(
+                    fits
+                )
                 if done[0]:
                     patience = PATIENCE if len(fits) > 2 * FEW else patience - 1
                 done[fits] = True

@@ -94,7 +94,10 @@ class Solver:
             # From a cold start, so that the basis does not depend on earlier solves.
             highs = Highs(self.matrix, **LP_OPTIONS)
             status, x = highs.solve(self._untied(cost)[:, 0], lower, upper)
-            if status == Status.OPTIMAL and (found := self.corner.solve(x, highs.basic(), highs.duals(), lower, upper)) is not None:
+            if (
+                status == Status.OPTIMAL
+                and (found := self.corner.solve(x, highs.basic(), highs.duals(), lower, upper)) is not None
+            ):
                 return Solution(found[:, None], np.zeros(1, np.int8), np.zeros(1))
         return solve_integer(self.matrix, self.integer, cost[:, 0], lower, upper, self.limits)
 

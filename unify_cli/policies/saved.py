@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from unify_cli import storage
-from unify_cli.arrays import Arrays
+from unify_cli.arrays import Arrays, digest
 from unify_cli.errors import InputError
 from unify_cli.instances import Instances
 from unify_cli.optimization.highs import Limits
@@ -112,7 +114,7 @@ class Saved:
             for i, member in enumerate(self.members.values())
             for name, values in member.items()
         }
-        storage.write_arrays(path, header, arrays)
+        storage.write_arrays(path, header | {"checksum": _checksum(arrays)}, arrays)
 
     @staticmethod
     def read(path: Path) -> "Saved":
@@ -124,6 +126,7 @@ class Saved:
             raise InputError(
                 f"{path} has format {version}, and this unify reads up to {FORMAT}. Upgrade unify."
             )
+        intact = header.pop("checksum", None) == _checksum(arrays)
         try:
             members = {
                 name: {
@@ -133,7 +136,8 @@ class Saved:
             }
             saved = Saved(**header | {"members": members})
             complete = (
-                version == FORMAT
+                intact
+                and version == FORMAT
                 and members
                 and {"mode", "model", "solver", "seed", "use_case"} <= saved.config.keys()
             )
@@ -142,3 +146,7 @@ class Saved:
         if not complete:
             raise InputError(f"{path} is damaged or is not a saved policy.")
         return saved
+
+
+def _checksum(arrays: Arrays) -> str:
+    return digest(*(part for name in sorted(arrays) for part in (name, np.asarray(arrays[name]))))

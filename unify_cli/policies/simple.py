@@ -1,6 +1,8 @@
 """Baselines that look at one step only."""
 
+import copy
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,8 +50,12 @@ class Constant(Policy):
         train = problem.split.train[-self.MOST_INSTANCES :]
         if train.position is not None:  # shorter runs make a wider batch
             train = train.replacing(position=train.position + np.arange(len(train)) // self.LONGEST_RUN)
+            problem = copy.copy(problem)  # a run that is cut starts within the state's range
+            problem.state = {
+                n: replace(s, initial=np.clip(s.initial, s.low, s.high)) for n, s in problem.state.items()
+            }
         copies = train[np.tile(np.arange(len(train)), self.CANDIDATES)]
-        model = problem.model(self.limits, relax=True)
+        model = self.problem.model(self.limits, relax=True)
         low = min(np.min(virtual.low) for virtual in problem.virtual.values())
         high = max(np.max(virtual.high) for virtual in problem.virtual.values())
         for _ in range(self.ROUNDS):

@@ -14,7 +14,17 @@ from unify_cli.errors import InputError
 from unify_cli.results.folder import RunFolder
 from unify_cli.results.results import interval
 
-METRICS = ("mean_cost", "ratio", "gap", "captured", "floor_ratio", "expected_cost", "failed", "train_seconds", "decide_ms")
+METRICS = (
+    "mean_cost",
+    "ratio",
+    "gap",
+    "captured",
+    "floor_ratio",
+    "expected_cost",
+    "failed",
+    "train_seconds",
+    "decide_ms",
+)
 WITH_INTERVAL = ("mean_cost", "gap", "captured", "floor_ratio")
 UNLABELLED = ("seed", "output_dir", "workers", "cache", "cache_dir", "plots")
 
@@ -54,12 +64,18 @@ def gather(root: Path) -> tuple[list[Setting], list[str]]:
             setting.seeds.add(seed)
             if record["status"] == "finished":
                 curve = folder.table("learning_curve") if "learning_curve.csv" in record["files"] else None
-                run = Finished(record, folder.table("summary").set_index("method"), folder.table("costs"), curve)
+                run = Finished(
+                    record, folder.table("summary").set_index("method"), folder.table("costs"), curve
+                )
                 run.summary.loc[config["mode"]], run.costs[["method", "cost"]]
                 setting.runs[seed] = run
             else:
                 error = path.with_name("error.txt")
-                why = ": " + error.read_text(encoding="utf-8").strip().splitlines()[-1] if error.exists() else ""
+                why = (
+                    ": " + error.read_text(encoding="utf-8").strip().splitlines()[-1]
+                    if error.exists()
+                    else ""
+                )
                 notes.append(f"{name} did not finish ({record['status']}){why}")
         except (ValueError, KeyError, TypeError, OSError, IndexError, yaml.YAMLError) as error:
             notes.append(f"{name} cannot be read and is left out: {error}")
@@ -88,17 +104,26 @@ def compare_settings(settings: list[Setting]) -> pd.DataFrame:
     expected = {task: set().union(*(s.seeds for s in settings if s.task == task)) for task in tasks}
     table = pd.DataFrame([_row(s, tasks[s.task], expected[s.task]) for s in settings])
     # Test costs choose nothing, and costs compare only on the same problem and instances.
-    ranked = table.dropna(subset="validation_cost").sort_values(["validation_failure_rate", "validation_cost"], kind="stable")
+    ranked = table.dropna(subset="validation_cost").sort_values(
+        ["validation_failure_rate", "validation_cost"], kind="stable"
+    )
     table.insert(1, "best", table.index.isin(ranked.drop_duplicates("task").index))
     return table.sort_values("task", kind="stable")
 
 
 def _row(setting: Setting, task: int, expected: set[int]) -> dict[str, Any]:
     method, runs = setting.config["mode"], list(setting.runs.values())
-    row: dict[str, Any] = {"setting": setting.label, "task": task, "method": method, "trainer": setting.config["trainer"].get("name")}
+    row: dict[str, Any] = {
+        "setting": setting.label,
+        "task": task,
+        "method": method,
+        "trainer": setting.config["trainer"].get("name"),
+    }
     row |= {"seeds": len(runs), "missing_seeds": " ".join(map(str, sorted(expected - setting.runs.keys())))}
     for name in ("cost", "failure_rate"):
-        row[f"validation_{name}"] = pd.Series([run.record["validation"].get(name) for run in runs], dtype=float).mean()
+        row[f"validation_{name}"] = pd.Series(
+            [run.record["validation"].get(name) for run in runs], dtype=float
+        ).mean()
     if not runs:
         return row
     own = pd.DataFrame([run.summary.loc[method] for run in runs])
@@ -109,7 +134,9 @@ def _row(setting: Setting, task: int, expected: set[int]) -> dict[str, Any]:
     for baseline in runs[0].summary.index.drop(method):
         # Each instance's difference is averaged over the seeds, and the interval is over the instances.
         differences = pd.DataFrame([_difference(run.costs, method, baseline) for run in runs]).mean()
-        row[f"vs_{baseline}"], row[f"vs_{baseline}_low"], row[f"vs_{baseline}_high"] = interval(differences.to_numpy())
+        row[f"vs_{baseline}"], row[f"vs_{baseline}_low"], row[f"vs_{baseline}_high"] = interval(
+            differences.to_numpy()
+        )
     return row
 
 

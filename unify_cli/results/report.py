@@ -41,32 +41,51 @@ def write(root: Path, target: Path) -> str:
     settings, problems = gather(root)
     table = compare_settings(settings)
     overview, paired = _overview(table), _paired(table)
-    parts = [("Settings", overview, [NOTES[0], *problems])] + [("Paired differences", paired, [NOTES[1]])] * (len(paired.columns) > 1)
+    parts = [("Settings", overview, [NOTES[0], *problems])] + [("Paired differences", paired, [NOTES[1]])] * (
+        len(paired.columns) > 1
+    )
     body = []
     for title, part, notes in parts:
-        body += [f"<h2>{title}</h2><div>{tables.to_html(part)}</div>", *(f"<p>{html.escape(note)}</p>" for note in notes)]
+        body += [
+            f"<h2>{title}</h2><div>{tables.to_html(part)}</div>",
+            *(f"<p>{html.escape(note)}</p>" for note in notes),
+        ]
     for task, rows in table[table["seeds"] > 0].groupby("task"):
         body.append(f"<h2>Plots{f' of task {task}' * (table['task'].nunique() > 1)}</h2>")
         best_first = rows.sort_values("validation_cost")["setting"][:MOST_CURVES]
-        curves = [s for s in settings if s.label in set(best_first) and s.config["trainer"] and "evaluated" not in s.request]
-        draws = {"Test cost by setting": partial(_draw_costs, rows)} | ({"Learning curves": partial(_draw_curves, curves)} if curves else {})
+        curves = [
+            s
+            for s in settings
+            if s.label in set(best_first) and s.config["trainer"] and "evaluated" not in s.request
+        ]
+        draws = {"Test cost by setting": partial(_draw_costs, rows)} | (
+            {"Learning curves": partial(_draw_curves, curves)} if curves else {}
+        )
         for title, draw in draws.items():
-            body.append(f'<img alt="{title}" src="data:image/png;base64,{base64.b64encode(plots.render(draw)["png"]).decode()}">')
+            body.append(
+                f'<img alt="{title}" src="data:image/png;base64,{base64.b64encode(plots.render(draw)["png"]).decode()}">'
+            )
     files = {
         "report.csv": tables.to_csv(table),
-        "report.md": "\n".join(f"## {title}\n\n{tables.to_markdown(part, notes)}" for title, part, notes in parts),
+        "report.md": "\n".join(
+            f"## {title}\n\n{tables.to_markdown(part, notes)}" for title, part, notes in parts
+        ),
         "report.tex": "\n\\bigskip\n\n".join(tables.to_latex(part, notes) for _, part, notes in parts),
         "report.html": PAGE.format(title=html.escape(root.name), body="\n".join(body)),
     }
     write_derived(target, files)
     text = [tables.to_text(part) + "\n" for _, part, _ in parts]
-    return "\n".join([*text, *problems, f"The report is in {target / 'report.html'}, and as .csv, .md and .tex"])
+    return "\n".join(
+        [*text, *problems, f"The report is in {target / 'report.html'}, and as .csv, .md and .tex"]
+    )
 
 
 def _with_interval(table: pd.DataFrame, column: str) -> list[str]:
     halves = table[f"{column}_high"] - table[column]
     return [
-        " ± ".join(tables.shown(float(number), column, like=mean) for number in (mean, half) if pd.notna(number))
+        " ± ".join(
+            tables.shown(float(number), column, like=mean) for number in (mean, half) if pd.notna(number)
+        )
         for mean, half in zip(table[column], halves, strict=True)
     ]
 
@@ -76,7 +95,11 @@ def _overview(table: pd.DataFrame) -> pd.DataFrame:
     columns |= {"best": table["best"].map({True: "best", False: ""}), "seeds": table["seeds"]}
     columns |= {"missing_seeds": table["missing_seeds"]} if table["missing_seeds"].any() else {}
     columns |= {"validation_cost": table["validation_cost"]}
-    columns |= {name: _with_interval(table, name) for name in WITH_INTERVAL if name in table and table[name].notna().any()}
+    columns |= {
+        name: _with_interval(table, name)
+        for name in WITH_INTERVAL
+        if name in table and table[name].notna().any()
+    }
     columns |= {"failed": table["failed"]} if table["failed"].any() else {}
     return pd.DataFrame(columns | {name: table[name] for name in ("train_seconds", "decide_ms")})
 
@@ -93,12 +116,25 @@ def _wrapped(label: str) -> str:
 def _draw_costs(rows: pd.DataFrame) -> Any:
     rows = rows.sort_values("validation_cost")[:60]
     labels = [_wrapped(label) for label in rows["setting"]]
-    figure, axes = plots.new_figure(height=1.1 + 0.18 * (1 + max(label.count("\n") + 1 for label in labels)) * len(rows), width=7.4)
+    figure, axes = plots.new_figure(
+        height=1.1 + 0.18 * (1 + max(label.count("\n") + 1 for label in labels)) * len(rows), width=7.4
+    )
     for place, row in enumerate(rows.itertuples()):
         half = row.mean_cost_high - row.mean_cost
-        axes.errorbar(row.mean_cost, place, xerr=half if pd.notna(half) else None, fmt="o", capsize=3, color=plots.colour(row.method))
+        axes.errorbar(
+            row.mean_cost,
+            place,
+            xerr=half if pd.notna(half) else None,
+            fmt="o",
+            capsize=3,
+            color=plots.colour(row.method),
+        )
     axes.set_yticks(range(len(rows)), labels)
-    axes.set(xlabel="Mean test cost, with its 95% interval over seeds", ylim=(len(rows) - 0.5, -0.5), title="Settings in order of validation cost")
+    axes.set(
+        xlabel="Mean test cost, with its 95% interval over seeds",
+        ylim=(len(rows) - 0.5, -0.5),
+        title="Settings in order of validation cost",
+    )
     return figure
 
 
@@ -108,8 +144,20 @@ def _draw_curves(settings: list[Setting]) -> Any:
     for setting in settings:
         curves = pd.concat([run.curve for run in setting.runs.values()]).groupby(level=0)
         mean, cost, method = curves.mean(), curves["validation_cost"], setting.config["mode"]
-        axes.plot(mean["seconds"], mean["validation_cost"], next(styles[method]), color=plots.colour(method), label=_wrapped(setting.label))
-        axes.fill_between(mean["seconds"], cost.min(), cost.max(), color=plots.colour(method), alpha=0.15, linewidth=0)
-    axes.set(xlabel="Training time (s)", ylabel="Mean validation cost", title="Learning curves, with the range over seeds")
+        axes.plot(
+            mean["seconds"],
+            mean["validation_cost"],
+            next(styles[method]),
+            color=plots.colour(method),
+            label=_wrapped(setting.label),
+        )
+        axes.fill_between(
+            mean["seconds"], cost.min(), cost.max(), color=plots.colour(method), alpha=0.15, linewidth=0
+        )
+    axes.set(
+        xlabel="Training time (s)",
+        ylabel="Mean validation cost",
+        title="Learning curves, with the range over seeds",
+    )
     figure.legend(loc="outside lower center", ncols=2)
     return figure

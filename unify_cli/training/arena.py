@@ -15,7 +15,7 @@ from unify_cli.policies.simple import Rule
 from unify_cli.settings import Positive, Settings
 from unify_cli.simulation import carry_out, rollout
 
-FAILURE = 10.0  # in typical step costs, besides one for each step left
+FAILURE = 4.0  # typical step costs for each step left and one more, so that giving up never pays
 
 
 class Reward(Settings):
@@ -87,7 +87,9 @@ class Arena:
             reward = self.unpaid * ended
         if self.mode.may_fail:
             reward[failed] = (
-                -self.reward.failure / self.scale if self.reward.failure else -(FAILURE + steps_left[failed])
+                -self.reward.failure / self.scale
+                if self.reward.failure
+                else -FAILURE * (1 + steps_left[failed])
             )
         return reward, ended
 

@@ -25,27 +25,35 @@ MOST_POOLS = 6
 Saving = Callable[[Array, Arrays, Array], Array]
 
 
+def stand_in_refusal(mode: Mode) -> str | None:
+    problem = mode.problem
+    if not isinstance(mode, Sequential):
+        return "it trains virtual parameters, and this mode has none"
+    if not problem.one_stage or problem.hidden != list(problem.virtual):
+        return "it needs one stage whose virtual parameters all stand in for outcomes"
+    if problem.cost is not None or problem.guided.program is None:
+        return "it needs a stage that compiles, and whose re-solve gives the real cost"
+    return None
+
+
 class Duals(Trainer):
     name: str = "duals"
     steps: Count = 12_000
     checks: Count = 10
     batch: Count = 16
     learning_rate: Positive = 0.01
-    # Added to every dual, as a share of their mean. It leaves entries that come free with others slack,
-    # so that rounding them up buys nothing, and it makes the integer solves easier.
-    restraint: NonNegative = 0.2
+    # Charged where an entry comes free with others, as a share of the mean dual. It keeps that entry slack,
+    # so that rounding it up buys nothing, and it makes the integer solves easier.
+    restraint: NonNegative = 0.4
 
     def refusal(self, mode: Mode) -> str | None:
-        problem, program = mode.problem, mode.problem.guided.program
-        if not isinstance(mode, Sequential):
-            return "it trains virtual parameters, and this mode has none"
-        if not problem.one_stage or problem.hidden != list(problem.virtual):
-            return "it needs one stage whose virtual parameters all stand in for outcomes"
-        if problem.cost is not None or program is None:
-            return "it needs a stage that compiles, and whose re-solve gives the real cost"
-        if program.objective.depends_on(program.inputs.indices(problem.hidden)).any():
-            return "it needs stand-ins for right-hand sides, and these enter the objective"
-        return None
+        if reason := stand_in_refusal(mode):
+            return reason
+        program = mode.problem.guided.require_program(self.name)
+        in_objective = program.objective.depends_on(program.inputs.indices(mode.problem.hidden)).any()
+        return (
+            "it needs stand-ins for right-hand sides, and these enter the objective" if in_objective else None
+        )
 
     def train(self, training: Training) -> None:
         fit = _Fit(self, training)
@@ -89,7 +97,9 @@ class _Fit:
             inputs = self.problem.stage_inputs(view) | self.mode.virtual(view, layers[-1])
             found = training.model.slopes(inputs)
             duals = self.layout.pack(found, len(rows))
-            cost = duals + settings.restraint * duals.mean() - saving(rows, found | inputs, layers[-1])
+            cost = np.where(abs(duals) > 1e-9, duals, settings.restraint * duals.mean()) - saving(
+                rows, found | inputs, layers[-1]
+            )
             descent.backpropagate(layers, cost * self.spread[rows] / self.spread.mean())
             steps = start + update * per_update
             if update % every == 0 or update == updates:

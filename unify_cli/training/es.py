@@ -14,9 +14,9 @@ class Es(Trainer):
     name: str = "es"
     pairs: Count = 32
     episodes: Count = 2  # for each member; the two of a pair meet the same ones
-    sigma: Positive = 0.05
-    final_sigma: Positive = 0.02
-    learning_rate: Positive = 0.02
+    sigma: Positive = 0.04
+    final_sigma: Positive = 0.01
+    learning_rate: Positive = 0.015
 
     def train(self, training: Training) -> None:
         arena, rng = training.arena, training.rng
@@ -25,9 +25,11 @@ class Es(Trainer):
         updates = math.ceil(self.steps / per_update)
         descent = Descent(training.new_network(), self.learning_rate, updates)
         twice = np.tile(np.arange(half), 2)
+        widening = 1.0
         training.reached(0, lambda: descent.network)
         for update in range(updates):
-            sigma = self.sigma * (self.final_sigma / self.sigma) ** (update / updates)
+            descent.rate = widening * self.learning_rate
+            sigma = widening * self.sigma * (self.final_sigma / self.sigma) ** (update / updates)
             noise = rng.standard_normal((self.pairs, len(descent.vector)), np.float32)
             members = descent.network.with_vector(descent.vector + sigma * np.vstack([noise, -noise]))
             rows, state = arena.draw(half, rng)
@@ -37,4 +39,7 @@ class Es(Trainer):
             descent.apply(
                 -(gain / (gain.std() + abs(gain.mean()) + 1e-12)).astype(np.float32) @ noise / self.pairs
             )
+            # Decisions change in jumps. Where few perturbations reach one, look further.
+            flat = np.mean(abs(gain) < 1e-9) > 0.75
+            widening = float(np.clip(widening * (2 if flat else 0.8), 1, max(1 / self.sigma, 1)))
             training.reached((update + 1) * per_update, lambda: descent.network)

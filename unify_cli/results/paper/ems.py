@@ -21,17 +21,32 @@ PUBLISHED = {  # gap, epoch time and decision time
 def battery_flows(sources: Sources) -> pd.DataFrame:
     runs = [run for run in sources.runs["ems-default"] if run.config()["mode"] == "sequential"]
     schedule = pd.concat([run.table("schedule") for run in runs])
-    flows = schedule[schedule["method"].isin(["myopic", "sequential"])].groupby(["method", "hour"])["battery_kw"]
-    return flows.agg(mean_kw="mean", std_kw=lambda values: values.std(ddof=0)).reset_index().assign(data=sources.days)
+    flows = schedule[schedule["method"].isin(["myopic", "sequential"])].groupby(["method", "hour"])[
+        "battery_kw"
+    ]
+    return (
+        flows.agg(mean_kw="mean", std_kw=lambda values: values.std(ddof=0))
+        .reset_index()
+        .assign(data=sources.days)
+    )
 
 
 def draw_battery_flows(data: pd.DataFrame) -> Any:
     figure, axes = new_figure()
     for method, rows in data.groupby("method"):
         mean, deviation = rows["mean_kw"], rows["std_kw"]
-        axes.plot(rows["hour"], mean, "--" if method == "myopic" else "-", color=colour(method), label=NAMES[method])
-        axes.fill_between(rows["hour"], mean - deviation, mean + deviation, color=colour(method), alpha=0.2, linewidth=0)
-    axes.set(xlabel="Hour of day (h)", ylabel="Battery flow (kW, discharge positive)", xlim=(0, 24), xticks=range(0, 25, 3))
+        axes.plot(
+            rows["hour"], mean, "--" if method == "myopic" else "-", color=colour(method), label=NAMES[method]
+        )
+        axes.fill_between(
+            rows["hour"], mean - deviation, mean + deviation, color=colour(method), alpha=0.2, linewidth=0
+        )
+    axes.set(
+        xlabel="Hour of day (h)",
+        ylabel="Battery flow (kW, discharge positive)",
+        xlim=(0, 24),
+        xticks=range(0, 25, 3),
+    )
     axes.set_title(f"Mean and one standard deviation over the test days ({data['data'].iloc[0]})", fontsize=9)
     figure.legend(loc="outside lower center", ncols=2)
     return figure
@@ -61,20 +76,38 @@ def curves(modes: tuple[str, ...], with_tuning: bool, sources: Sources) -> pd.Da
 def draw_curves(data: pd.DataFrame) -> Any:
     fails = "pure-rl" in set(data["method"])
     layout = {"height_ratios": [2, 1]} if fails else {}
-    figure, panels = new_figure(1 + fails, 3.6 + 1.3 * fails, 7.4, 2, squeeze=False, sharex="col", sharey="row", **layout)
+    figure, panels = new_figure(
+        1 + fails, 3.6 + 1.3 * fails, 7.4, 2, squeeze=False, sharex="col", sharey="row", **layout
+    )
     for column, (settings, title) in enumerate(SETTINGS.items()):
         axes, shown = panels[0, column], data[data["settings"] == settings]
         for (method, rows), marker in zip(shown.groupby("method"), "os^D", strict=False):
             style = {"color": colour(method), "marker": marker, "markersize": 2.5}
             if method == "tuning":
                 axes.axhline(rows["ratio"].iloc[0], color=colour(method), linestyle="--", label="TUNING")
-                axes.axvline(rows["seconds"].iloc[0], color=colour(method), linestyle=":", label="TUNING's time")
+                axes.axvline(
+                    rows["seconds"].iloc[0], color=colour(method), linestyle=":", label="TUNING's time"
+                )
                 continue
             axes.plot(rows["seconds"], rows["ratio"], label=NAMES[method], **style)
-            axes.fill_between(rows["seconds"], rows["ratio_low"], rows["ratio_high"], color=colour(method), alpha=0.2, linewidth=0)
+            axes.fill_between(
+                rows["seconds"],
+                rows["ratio_low"],
+                rows["ratio_high"],
+                color=colour(method),
+                alpha=0.2,
+                linewidth=0,
+            )
             if method == "pure-rl":
                 panels[1, column].plot(rows["seconds"], rows["failed_percent"], **style)
-                panels[1, column].fill_between(rows["seconds"], rows["failed_low"], rows["failed_high"], color=colour(method), alpha=0.2, linewidth=0)
+                panels[1, column].fill_between(
+                    rows["seconds"],
+                    rows["failed_low"],
+                    rows["failed_high"],
+                    color=colour(method),
+                    alpha=0.2,
+                    linewidth=0,
+                )
         axes.axhline(1, color=colour("oracle"), linewidth=0.8, label="Oracle")
         policies = "one policy per day" if settings == "paper" else "one policy; range over seeds"
         axes.set_title(f"{title}\n({policies}; {shown['days'].iloc[0]:.0f} days)", fontsize=9)
@@ -121,5 +154,9 @@ def _measures(sources: Sources, group: str) -> dict[str, tuple[str, str, str]]:
         decision = summary[summary["method"] == method]["decide_ms"].drop_duplicates()
         failed = f" ({own['cost'].isna().mean():.0%} failed)" * bool(own["cost"].isna().any())
         gap = (spread(own["gap"].mean(), own["gap"].std(), 4) + failed).strip()
-        measures[method] = gap, spread(epoch.mean(), epoch.std(), 3), spread(decision.mean(), decision.std(), 2)
+        measures[method] = (
+            gap,
+            spread(epoch.mean(), epoch.std(), 3),
+            spread(decision.mean(), decision.std(), 2),
+        )
     return measures

@@ -34,9 +34,14 @@ class Sources:
 
     def table(self, group: str, name: str) -> pd.DataFrame:
         """One table of all runs in a group, with each run's number and mode."""
-        frames = [run.table(name).assign(run=number, mode=run.config()["mode"]) for number, run in enumerate(self.runs[group])]
+        frames = [
+            run.table(name).assign(run=number, mode=run.config()["mode"])
+            for number, run in enumerate(self.runs[group])
+        ]
         return pd.concat(frames, ignore_index=True)
 
 
 def spread(mean: float, deviation: float, decimals: int) -> str:
-    return " ± ".join(f"{round(number, decimals) + 0.0:.{decimals}f}" for number in (mean, deviation) if pd.notna(number))
+    return " ± ".join(
+        f"{round(number, decimals) + 0.0:.{decimals}f}" for number in (mean, deviation) if pd.notna(number)
+    )

@@ -32,7 +32,9 @@ def demands(sources: Sources) -> pd.DataFrame:
 def draw_demands(data: pd.DataFrame) -> Any:
     figure, axes = new_figure()
     axes.scatter(data["x"], data["virtual_demand"], 16, colour(UNIFY), label="Virtual demand")
-    axes.scatter(data["x"], data["true_demand"], 18, "#444444", marker="x", linewidths=0.9, label="True demand")
+    axes.scatter(
+        data["x"], data["true_demand"], 18, "#444444", marker="x", linewidths=0.9, label="True demand"
+    )
     axes.set(xlabel="Feature x", ylabel="Demand (units)")
     axes.set_title(f"Product {data['product'][0]} of a generated problem, on the test instances", fontsize=9)
     axes.legend(loc="upper left")
@@ -52,14 +54,19 @@ def draw_rate_errors(data: pd.DataFrame) -> Any:
 
 
 def costs(sources: Sources) -> pd.DataFrame:
-    every = sources.table("wsmc-default", "costs").groupby("method")["cost"].agg(mean_cost="mean", std_cost="std")
+    every = (
+        sources.table("wsmc-default", "costs").groupby("method")["cost"].agg(mean_cost="mean", std_cost="std")
+    )
     return every.reindex(["oracle", UNIFY, "pto-1"]).reset_index()
 
 
 def draw_costs(data: pd.DataFrame) -> Any:
     figure, axes = new_figure(width=4.6)
     colours = [colour(method) if method != "oracle" else "#555555" for method in data["method"]]
-    labels = [f"{name}\n{mean:,.0f}" for name, mean in zip(("Oracle", "UNIFY", "PTO, 1 scenario"), data["mean_cost"], strict=True)]
+    labels = [
+        f"{name}\n{mean:,.0f}"
+        for name, mean in zip(("Oracle", "UNIFY", "PTO, 1 scenario"), data["mean_cost"], strict=True)
+    ]
     axes.bar(labels, data["mean_cost"] / 1000, 0.6, yerr=data["std_cost"] / 1000, color=colours, capsize=4)
     axes.set(ylabel="Cost per instance (thousands)", xlabel="Method and its mean cost")
     axes.set_title("Mean and standard deviation, on generated problems", fontsize=9)
@@ -72,29 +79,61 @@ def _relative(sources: Sources, settings: str) -> pd.DataFrame:
     rows = sources.table("wsmc-default", "summary")
     unify = sources.table(f"wsmc-{settings}", "summary").query("method == @UNIFY")
     rows = pd.concat([unify, rows[rows["method"] != UNIFY]], ignore_index=True)
-    rows["ratio"] = rows["expected_cost"] / rows["run"].map(rows[rows["method"] == "oracle"].set_index("run")["mean_cost"])
+    rows["ratio"] = rows["expected_cost"] / rows["run"].map(
+        rows[rows["method"] == "oracle"].set_index("run")["mean_cost"]
+    )
     rows["time"] = rows["decide_ms"] / rows["run"].map(unify.set_index("run")["decide_ms"])
-    return rows.groupby("method").agg(ratio=("ratio", "mean"), ratio_std=("ratio", "std"), time=("time", "mean"), time_std=("time", "std"))
+    return rows.groupby("method").agg(
+        ratio=("ratio", "mean"), ratio_std=("ratio", "std"), time=("time", "mean"), time_std=("time", "std")
+    )
 
 
 def scenarios(methods: tuple[str, ...], sources: Sources) -> pd.DataFrame:
     rows = _relative(sources, "default").reset_index()
     rows[["method", "scenarios"]] = rows["method"].str.extract(r"^(.*?)(?:-(\d+))?$")
-    rows = rows.astype({"scenarios": float}).query("(method in @methods and scenarios > 1) or method in [@UNIFY, 'floor']")
-    paper = _relative(sources, "paper").loc[[UNIFY], ["ratio", "ratio_std"]].assign(method=f"{UNIFY}, paper's settings")
+    rows = rows.astype({"scenarios": float}).query(
+        "(method in @methods and scenarios > 1) or method in [@UNIFY, 'floor']"
+    )
+    paper = (
+        _relative(sources, "paper")
+        .loc[[UNIFY], ["ratio", "ratio_std"]]
+        .assign(method=f"{UNIFY}, paper's settings")
+    )
     return pd.concat([rows.sort_values(["method", "scenarios"]), paper], ignore_index=True)
 
 
 def draw_scenarios(data: pd.DataFrame) -> Any:
     figure, (cost, time) = new_figure(2, 5.2, sharex=True, height_ratios=[3, 2])
-    sampled, level = data.dropna(subset="scenarios"), data[data["scenarios"].isna()].set_index("method")["ratio"]
+    sampled, level = (
+        data.dropna(subset="scenarios"),
+        data[data["scenarios"].isna()].set_index("method")["ratio"],
+    )
     for (method, rows), marker in zip(sampled.groupby("method"), "os", strict=False):
         for axes, column in ((cost, "ratio"), (time, "time")):
             mean, deviation = rows[column], rows[f"{column}_std"].fillna(0)
-            axes.plot(rows["scenarios"], mean, marker=marker, markersize=4, color=colour(method), label=NAMES[method])
-            axes.fill_between(rows["scenarios"], mean - deviation, mean + deviation, color=colour(method), alpha=0.2, linewidth=0)
+            axes.plot(
+                rows["scenarios"],
+                mean,
+                marker=marker,
+                markersize=4,
+                color=colour(method),
+                label=NAMES[method],
+            )
+            axes.fill_between(
+                rows["scenarios"],
+                mean - deviation,
+                mean + deviation,
+                color=colour(method),
+                alpha=0.2,
+                linewidth=0,
+            )
     cost.axhline(level[UNIFY], color=colour(UNIFY), linewidth=2.2, label="UNIFY, our defaults")
-    cost.axhline(level[f"{UNIFY}, paper's settings"], color=colour(UNIFY), linestyle="--", label="UNIFY, the paper's settings, cut short")
+    cost.axhline(
+        level[f"{UNIFY}, paper's settings"],
+        color=colour(UNIFY),
+        linestyle="--",
+        label="UNIFY, the paper's settings, cut short",
+    )
     if "floor" in level:
         cost.axhline(level["floor"], color=colour("floor"), linestyle=":", linewidth=1, label="Floor")
     time.axhline(1, color=colour(UNIFY), linewidth=2.2)
@@ -116,11 +155,20 @@ def draw_scenarios(data: pd.DataFrame) -> Any:
 
 def table9(sources: Sources) -> tuple[pd.DataFrame, list[str]]:
     measured = {title: _relative(sources, settings) for settings, title in SETTINGS.items()}
-    methods = sorted(measured[SETTINGS["default"]].index.drop("oracle"), key=lambda name: (name != UNIFY, name == "floor", name[:3] != "saa", len(name), name))
+    methods = sorted(
+        measured[SETTINGS["default"]].index.drop("oracle"),
+        key=lambda name: (name != UNIFY, name == "floor", name[:3] != "saa", len(name), name),
+    )
     rows = []
     for method in methods:
         kind, _, count = method.rpartition("-")
-        row = {"Method": "UNIFY" if method == UNIFY else f"{NAMES[kind]}, K = {count}" if kind in NAMES else method.capitalize()}
+        row = {
+            "Method": "UNIFY"
+            if method == UNIFY
+            else f"{NAMES[kind]}, K = {count}"
+            if kind in NAMES
+            else method.capitalize()
+        }
         for index, (measure, column) in enumerate((("Cost", "ratio"), ("Time", "time"))):
             row[f"{measure}: published"] = PUBLISHED.get(method, ("", ""))[index]
             for title, table in measured.items():

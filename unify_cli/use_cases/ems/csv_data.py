@@ -34,10 +34,9 @@ def read_site(data: CsvData) -> Days:
     grid = read_grid(data)
     days = cut_days(grid, data)
     instances = days.instances
-    assert instances.position is not None
     if data.split is None:
         data = data.model_copy(
-            update={"split": "weeks" if instances.position[-1] >= 7 * WEEKS_NEEDED - 1 else "chronological"}
+            update={"split": "weeks" if len(instances) >= 7 * WEEKS_NEEDED else "chronological"}
         )
     split = split_days(instances, data)
     if (

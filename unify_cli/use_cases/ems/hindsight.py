@@ -9,7 +9,18 @@ import math
 
 import numpy as np
 
-from unify_cli import Array, Count, Descent, Instances, Mode, Network, NonNegative, Positive, Trainer, Training
+from unify_cli import (
+    Array,
+    Count,
+    Descent,
+    Instances,
+    Mode,
+    Network,
+    NonNegative,
+    Positive,
+    Trainer,
+    Training,
+)
 from unify_cli.use_cases.ems.remix import remix
 
 MOST_COPIES = 40  # remixed days for each real one
@@ -30,19 +41,30 @@ class Hindsight(Trainer):
     def refusal(self, mode: Mode) -> str | None:
         if mode.name not in ("sequential", "all-at-once"):
             return "it trains virtual values, and this mode has none"
-        return None if mode.step_size > 1 else "it values each tranche of the battery, so it needs plant.tranches of 2 or more"
+        return (
+            None
+            if mode.step_size > 1
+            else "it values each tranche of the battery, so it needs plant.tranches of 2 or more"
+        )
 
     def train(self, training: Training) -> None:
         fit, train = _Fit(self, training), training.problem.split.train
         count = self.steps / ((1 + FIRST_ROUND) * train.horizon * len(fit.edges))
-        rows = np.resize(training.rng.permutation(len(train)), math.ceil(min(max(count, 4), MOST_COPIES * len(train))))
+        rows = np.resize(
+            training.rng.permutation(len(train)), math.ceil(min(max(count, 4), MOST_COPIES * len(train)))
+        )
         final = np.tile(-training.problem.state["level"].worth * fit.edges, (len(train), 1))
         if training.problem.carries_over:
             # Midnight's energy is worth what the next day makes of it.
             final = fit.induct(train, final)[1][np.arange(len(train)) + np.append(train.follows[1:], False)]
         updates = self.steps / 1500
         first = rows[: math.ceil(FIRST_ROUND * len(rows))]
-        fit.round(remix(train, first, training.rng), final[first], math.ceil(FIRST_ROUND * updates), FIRST_ROUND / (1 + FIRST_ROUND))
+        fit.round(
+            remix(train, first, training.rng),
+            final[first],
+            math.ceil(FIRST_ROUND * updates),
+            FIRST_ROUND / (1 + FIRST_ROUND),
+        )
         fit.round(remix(train, rows, training.rng), final[rows], math.ceil(updates), 1.0)
 
 
@@ -57,14 +79,21 @@ class _Fit:
         """Value these days and fit the network to them, which brings training to the share `until`."""
         training, settings, mode = self.training, self.settings, self.training.mode
         rows, steps = days.every_step()
-        blocks = [self._describe(days, rows[at : at + BLOCK], steps[at : at + BLOCK]) for at in range(0, len(rows), BLOCK)]
+        blocks = [
+            self._describe(days, rows[at : at + BLOCK], steps[at : at + BLOCK])
+            for at in range(0, len(rows), BLOCK)
+        ]
         features, centre, spread, thresholds = (np.concatenate(part) for part in zip(*blocks, strict=True))
         del blocks
         chosen = None
         if self.network is None:
-            mode.ignore(features.min(axis=0) == features.max(axis=0))  # the level: every tranche gets a value at once
+            mode.ignore(
+                features.min(axis=0) == features.max(axis=0)
+            )  # the level: every tranche gets a value at once
             features *= features.min(axis=0) < features.max(axis=0)
-            self.network = Network.initial([features.shape[1], *mode.settings.widths, mode.step_size], training.rng)
+            self.network = Network.initial(
+                [features.shape[1], *mode.settings.widths, mode.step_size], training.rng
+            )
         else:
             chosen = np.zeros((len(days), days.horizon, mode.step_size), np.float32)
             for at in (slice(start, start + BLOCK) for start in range(0, len(rows), BLOCK)):
@@ -76,7 +105,9 @@ class _Fit:
         for update in range(1, updates + 1):
             batch = training.rng.integers(len(rows), size=BATCH)
             layers = descent.network.layers(features[batch])
-            descent.backpropagate(layers, _gradient(layers[-1], targets[batch], thresholds[batch]) * importance[batch])
+            descent.backpropagate(
+                layers, _gradient(layers[-1], targets[batch], thresholds[batch]) * importance[batch]
+            )
             if update % 20 == 0 or update == updates:
                 share = self.done + (until - self.done) * update / updates
                 training.reached(round(share * settings.steps), lambda: descent.network)
@@ -106,10 +137,15 @@ class _Fit:
                 if not len(rows):
                     continue
                 view = problem.view(days, rows, np.full(len(rows), step), problem.initial_state(len(rows)))
-                value = np.asfortranarray(np.clip((values if chosen is None else chosen)[rows, step], virtual.low, virtual.high), float)
+                value = np.asfortranarray(
+                    np.clip((values if chosen is None else chosen)[rows, step], virtual.low, virtual.high),
+                    float,
+                )
                 later, lanes = ahead[rows], np.arange(len(rows))
                 for index, (level, model) in enumerate(zip(edges, models, strict=True)):
-                    decision = model.solve(problem.stage_inputs(view) | {"value": value, "level": np.full(len(rows), level)})
+                    decision = model.solve(
+                        problem.stage_inputs(view) | {"value": value, "level": np.full(len(rows), level)}
+                    )
                     place = np.interp(decision.values["next:level"], edges, np.arange(len(edges)))
                     below = np.minimum(place.astype(int), len(edges) - 2)
                     low, high = later[lanes, below], later[lanes, below + 1]

@@ -58,7 +58,9 @@ class Site(Settings):
 
     def edges(self, tranches: int) -> Array:
         """Tranches are thinner near the bottom, where a small reserve decides whether the site must import."""
-        return np.asarray(self.band[0] + (self.band[1] - self.band[0]) * np.linspace(0, 1, tranches + 1) ** GRADING)
+        return np.asarray(
+            self.band[0] + (self.band[1] - self.band[0]) * np.linspace(0, 1, tranches + 1) ** GRADING
+        )
 
     def hours(self, step_minutes: int) -> float:
         return step_minutes / 60 if self.step_hours == "from-data" else self.step_hours
@@ -163,14 +165,19 @@ def stage(
     model += supply == load
 
     low, high = plant.band
-    next_level, last, widths = level - hours * drawn, len(value) - 1, np.diff(plant.edges(len(value))).tolist()
+    next_level, last, widths = (
+        level - hours * drawn,
+        len(value) - 1,
+        np.diff(plant.edges(len(value))).tolist(),
+    )
     if last == 0:
         model += next_level >= low - below
         model += next_level <= high + above
         stored = [next_level]
     else:
         stored = [
-            new(f"tranche_{k:02}", -below * (k == 0), width + above * (k == last)) for k, width in enumerate(widths)
+            new(f"tranche_{k:02}", -below * (k == 0), width + above * (k == last))
+            for k, width in enumerate(widths)
         ]
         model += low + pulp.lpSum(stored) == next_level
     model += hours * cost - pulp.lpSum(float(worth) * part for worth, part in zip(value, stored, strict=True))

@@ -93,7 +93,12 @@ def assemble(
         examine=partial(report.examine, days),
         notes=days.notes,
         layout={"features": type(observed).__name__, "carry_over": plant.carry_over and not one_price},
-        facts={"step_minutes": days.step_minutes, "worth": worth, "efficiency": plant.efficiency, "tranche_edges": plant.edges(plant.tranches).tolist()},
+        facts={
+            "step_minutes": days.step_minutes,
+            "worth": worth,
+            "efficiency": plant.efficiency,
+            "tranche_edges": plant.edges(plant.tranches).tolist(),
+        },
     )
 
 

@@ -117,9 +117,7 @@ def _draw_day(results: Results, plant: Site, step_minutes: int) -> Any:
         # The tranche that the level is in sets the value of the next kWh.
         values = own["virtual:value"][row]
         tranche = plant.edges(plant.tranches)[1:-1].searchsorted(own["next:level"][row])
-        stairs(
-            prices, values[np.arange(len(values)), tranche], "virtual cost", color=colour(method)
-        )
+        stairs(prices, values[np.arange(len(values)), tranche], "virtual cost", color=colour(method))
     stairs(
         others, (instances.outcome["load"] - instances.outcome["pv"])[row], "load less PV", color="#bbbbbb"
     )

@@ -1,0 +1,205 @@
+import itertools
+
+import numpy as np
+import pulp
+import pytest
+from helpers import pulp_solve, stage_model
+from scipy import optimize, sparse
+
+from unify_cli import InputError, Stage
+from unify_cli.optimization.corner import Corner
+from unify_cli.optimization.highs import Limits, Status, solve_integer
+from unify_cli.optimization.solver import Solver
+
+BOUNDS = [(0, None), (0, 3), (-2, 2), (None, 1), (None, None), (1, 1)]
+
+
+def random_lp(seed):
+    """Small whole numbers make degenerate vertices and tied optima common."""
+    rng = np.random.default_rng(seed)
+    columns, rows = rng.integers(2, 6), rng.integers(1, 5)
+    matrix = rng.integers(-2, 3, (rows, columns)) * (rng.random((rows, columns)) < 0.7)
+    matrix[np.arange(rows), rng.integers(columns, size=rows)] = 1
+    bounds, senses = (
+        rng.choice(len(BOUNDS), columns, p=[0.25, 0.3, 0.25, 0.08, 0.07, 0.05]),
+        rng.choice(3, rows, p=[0.4, 0.4, 0.2]),
+    )
+
+    def stage(cost, side):
+        model = pulp.LpProblem("random")
+        x = [model.add_variable(f"x{j}", *BOUNDS[kind]) for j, kind in enumerate(bounds)]
+        for row, sense, value in zip(matrix.tolist(), senses, side.tolist(), strict=True):
+            total = pulp.lpDot(row, x)
+            model += [total <= value, total >= value, total == value][sense]
+        model += pulp.lpDot(cost.tolist(), x)
+        return Stage(model, {"x": x}, pulp.lpDot(cost.tolist(), x))
+
+    inputs = {"cost": rng.integers(-2, 3, (40, columns)) * 1.0, "side": rng.integers(-3, 4, (40, rows)) * 1.0}
+    return stage, {"cost": ([-2] * columns, [2] * columns), "side": ([-3] * rows, [3] * rows)}, inputs
+
+
+def test_batches_agree_with_plain_pulp_on_every_kind_of_lp():
+    seen = set()
+    for seed in range(40):
+        stage, ranges, inputs = random_lp(seed)
+        model = stage_model(stage, **ranges)
+        assert model.guided.program is not None
+        decision = model.solve(inputs)
+        for row, status in enumerate(decision.status):
+            expected = pulp_solve(stage(inputs["cost"][row], inputs["side"][row]).model)
+            seen.add(Status(status))
+            if isinstance(expected, str):
+                assert Status(status).name.lower() == expected, (seed, row)
+            else:
+                assert status == Status.OPTIMAL and decision.cost[row] == pytest.approx(expected, abs=1e-6), (
+                    seed,
+                    row,
+                )
+    assert seen == {Status.OPTIMAL, Status.INFEASIBLE, Status.UNBOUNDED}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_answers_depend_on_neither_order_nor_earlier_solves(seed):
+    stage, ranges, inputs = random_lp(seed)
+    model = stage_model(stage, **ranges)
+    first = model.solve(inputs)
+    order = np.random.default_rng(seed).permutation(40)
+    again = model.solve({name: values[order] for name, values in inputs.items()})
+    fresh = stage_model(stage, **ranges)
+    alone = [fresh.solve({name: values[[row]] for name, values in inputs.items()}) for row in order]
+    solved = first.status[order] == Status.OPTIMAL
+    for status, x in (
+        (again.status, again.values["x"]),
+        (np.concatenate([d.status for d in alone]), np.concatenate([d.values["x"] for d in alone])),
+    ):
+        assert (status == first.status[order]).all()
+        np.testing.assert_allclose(x[solved], first.values["x"][order][solved], atol=1e-7)
+
+
+def battery(level, price):
+    model = pulp.LpProblem("lossy")
+    charge, discharge = model.add_variable("charge", 0, 2), model.add_variable("discharge", 0, 2)
+    after = level + 0.5 * charge - 2 * discharge
+    model += after >= 0
+    model += after <= 1
+    model += price * (charge - discharge)
+    return Stage(
+        model, {"flow": discharge - charge}, price * (charge - discharge), exclusive=[(charge, discharge)]
+    )
+
+
+def test_an_exclusive_pair_cannot_burn_energy_at_a_negative_price():
+    decision = stage_model(battery, level=(0, 1), price=(-1, 1)).solve(
+        {"level": np.array([1, 0.5, 0, 1]), "price": np.array([-1, -1, -1, 1.0])}
+    )
+    np.testing.assert_allclose(decision.values["flow"], [0, -1, -2, 0.5], atol=1e-9)
+
+
+def test_a_nan_input_is_named():
+    with pytest.raises(InputError, match="price"):
+        stage_model(battery, level=(0, 1), price=(-1, 1)).solve(
+            {"level": np.zeros(1), "price": np.full(1, np.nan)}
+        )
+
+
+def test_a_search_that_is_cut_short_is_not_called_optimal():
+    rng = np.random.default_rng(0)
+    weights = rng.integers(0, 100, (5, 40)) * 1.0  # a market split: easy to satisfy, very hard to prove
+    matrix = sparse.csr_array(np.hstack([weights, np.eye(5), -np.eye(5)]))
+    half, cost = weights.sum(axis=1) // 2, np.repeat([0.0, 1.0], [40, 10])
+    lower, upper = (
+        np.concatenate([np.zeros(50), half]),
+        np.concatenate([np.ones(40), np.full(10, np.inf), half]),
+    )
+    solution = solve_integer(
+        matrix, cost == 0, cost, lower, upper, Limits(time_limit=0.2), start=np.zeros(40)
+    )
+    assert solution.status[0] == Status.UNPROVED and solution.gap[0] > 0
+
+
+def test_integer_programs_match_brute_force():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        matrix, cost = rng.integers(-2, 5, (3, 4)), rng.integers(-5, 6, 4)
+
+        def stage(side, matrix=matrix, cost=cost):
+            model = pulp.LpProblem("whole")
+            x = [model.add_variable(f"x{j}", 0, 4, "Integer") for j in range(4)]
+            for row, value in zip(matrix.tolist(), side.tolist(), strict=True):
+                model += pulp.lpDot(row, x) <= value
+            model += pulp.lpDot(cost.tolist(), x)
+            return Stage(model, {"x": x}, pulp.lpDot(cost.tolist(), x))
+
+        sides, points = rng.integers(-2, 15, (8, 3)), np.array(list(itertools.product(range(5), repeat=4)))
+        decision = stage_model(stage, side=([-2] * 3, [15] * 3)).solve({"side": sides * 1.0})
+        best = [(points @ cost)[(points @ matrix.T <= side).all(axis=1)].min(initial=999) for side in sides]
+        np.testing.assert_allclose(np.where(decision.status == Status.INFEASIBLE, 999, decision.cost), best)
+
+
+def test_the_group_search_finds_the_optima_that_scipy_does(monkeypatch):
+    from unify_cli.optimization.program import Structure
+
+    outcomes, search = [], Corner.solve
+    monkeypatch.setattr(
+        Corner, "solve", lambda *arguments: outcomes.append(search(*arguments)) or outcomes[-1]
+    )
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        covers = np.hstack([rng.random((15, 30)) < 0.3, np.eye(15)]) * 1.0
+        cost, demand = (
+            np.concatenate([rng.integers(1, 20, 30), np.full(15, 60)]) * 1.0,
+            rng.integers(0, 12, 15),
+        )
+        lower, upper, integer = (
+            np.concatenate([np.zeros(45), demand]),
+            np.full(60, np.inf),
+            np.arange(45) < 30,
+        )
+        solver = Solver(
+            Structure(sparse.csr_array(covers), integer, np.empty((0, 2), int)), lower, upper, cost, Limits()
+        )
+        found = solver.solve(cost[:, None], lower[:, None], upper[:, None])
+        expected = optimize.milp(
+            cost,
+            constraints=optimize.LinearConstraint(covers, demand),
+            integrality=integer,
+            options={"mip_rel_gap": 0},
+        )
+        assert found.status[0] == Status.OPTIMAL and cost @ found.x[:, 0] == pytest.approx(expected.fun)
+    assert sum(outcome is not None for outcome in outcomes) > 10
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_the_projection_matches_a_general_qp_solve(seed):
+    rng = np.random.default_rng(seed)
+    matrix = rng.normal(size=(3, 3))
+
+    def stage(side):
+        model = pulp.LpProblem("region")
+        x = [model.add_variable(f"x{j}", -1, 1) for j in range(3)]
+        for row, value in zip(matrix.tolist(), side.tolist(), strict=True):
+            model += pulp.lpDot(row, x) <= value
+        return Stage(model, {"x": x[:2]}, 0)  # the third variable is recourse
+
+    sides, wanted = rng.uniform(0.1, 1, (25, 3)), rng.uniform(-2, 2, (25, 2))
+    nearest = stage_model(stage, side=([0] * 3, [1] * 3)).project({"side": sides}, {"x": wanted})
+    assert (nearest.status == Status.OPTIMAL).all()
+    for side, point, found in zip(sides, wanted, nearest.values["x"], strict=True):
+        limit = optimize.LinearConstraint(matrix, ub=side)
+        solved = optimize.minimize(
+            lambda x, point=point: ((x[:2] - point) ** 2).sum(),
+            np.zeros(3),
+            method="SLSQP",
+            bounds=[(-1, 1)] * 3,
+            constraints=limit,
+            tol=1e-13,
+        )
+        np.testing.assert_allclose(found, solved.x[:2], atol=1e-5)
+
+
+def test_the_projection_respects_exclusive_pairs():
+    model = stage_model(battery, level=(0, 1), price=(-1, 1))
+    nearest = model.project(
+        {"level": np.array([1, 0.5]), "price": np.zeros(2)}, {"flow": np.array([-1.0, -2.0])}
+    )
+    np.testing.assert_allclose(nearest.values["flow"], [0, -1], atol=1e-7)
