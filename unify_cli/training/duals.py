@@ -44,7 +44,7 @@ class Duals(Trainer):
     learning_rate: Positive = 0.01
     # Charged where an entry comes free with others, as a share of the mean dual. It keeps that entry slack,
     # so that rounding it up buys nothing, and it makes the integer solves easier.
-    restraint: NonNegative = 0.4
+    restraint: NonNegative = 1.5
 
     def refusal(self, mode: Mode) -> str | None:
         if reason := stand_in_refusal(mode):
