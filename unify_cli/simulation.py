@@ -115,7 +115,7 @@ def refuse(
     lane = int(np.argmax(status > Status.UNPROVED))
     inputs = take(problem.stage_inputs(view) | given, lane)
     stage = next((s for s in (problem.guided, problem.plain) if set(s.ranges) <= set(inputs)), None)
-    what = Status(status[lane]).name.lower().replace("unsolved", "unsolved within solver.time_limit")
+    what = Status.NAMES[status[lane]]
     raise InfeasibleStage(
         f"The stage is {what} at instance {instances.names[view.rows[lane]]}, step {view.step[lane]} {how}".strip()
         + ".",

@@ -47,9 +47,9 @@ def test_batches_agree_with_plain_pulp_on_every_kind_of_lp():
         decision = model.solve(inputs)
         for row, status in enumerate(decision.status):
             expected = pulp_solve(stage(inputs["cost"][row], inputs["side"][row]).model)
-            seen.add(Status(status))
+            seen.add(int(status))
             if isinstance(expected, str):
-                assert Status(status).name.lower() == expected, (seed, row)
+                assert Status.NAMES[status] == expected, (seed, row)
             else:
                 assert status == Status.OPTIMAL and decision.cost[row] == pytest.approx(expected, abs=1e-6), (
                     seed,

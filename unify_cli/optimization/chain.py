@@ -9,6 +9,7 @@ from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.errors import Unsupported
 from unify_cli.optimization.exclusive import branch, solve_lazily
 from unify_cli.optimization.highs import Highs, Limits, Solution
+from unify_cli.optimization.presolve import with_ranges
 from unify_cli.optimization.program import Affine, Program, Structure, fastest
 from unify_cli.optimization.stage import NEXT
 
@@ -65,31 +66,6 @@ def state_as_columns(program: Program, states: list[str]) -> Program:
         ),
         readout=sparse.hstack([program.readout, program.offset.slope[:, state]], format="csr"),
         offset=rest(program.offset),
-    )
-
-
-def with_ranges(program: Program) -> Program:
-    """PuLP writes a range as two rows. As one, they make a long chain smaller."""
-    matrix, columns = program.structure.matrix, program.structure.columns
-    lower_from, upper_from = list(range(columns)), list(range(columns))
-    one_sided: dict[tuple[bytes, bytes, bool], int] = {}
-    for row in range(matrix.shape[0]):
-        entries, index = slice(*matrix.indptr[row : row + 2]), columns + row
-        coefficients = matrix.indices[entries].tobytes(), matrix.data[entries].tobytes()
-        has_lower, has_upper = (
-            bool(np.isfinite(side.constant[index])) for side in (program.lower, program.upper)
-        )
-        partner = one_sided.pop((*coefficients, has_upper), None) if has_lower != has_upper else None
-        if partner is not None:
-            (lower_from if has_lower else upper_from)[partner] = index
-            continue
-        if has_lower != has_upper:
-            one_sided[*coefficients, has_lower] = len(lower_from)
-        lower_from.append(index)
-        upper_from.append(index)
-    structure = replace(program.structure, matrix=matrix[np.array(lower_from[columns:], int) - columns])
-    return replace(
-        program, structure=structure, lower=program.lower[lower_from], upper=program.upper[upper_from]
     )
 
 

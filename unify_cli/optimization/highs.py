@@ -1,7 +1,6 @@
 """The one place that calls HiGHS."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 import highspy
@@ -30,12 +29,15 @@ LEAN_SEARCH = {
 }
 
 
-class Status(IntEnum):
+class Status:
+    """Plain integers, because NumPy is slow to compare an array with an enum."""
+
     OPTIMAL = 0
     UNPROVED = 1  # feasible, but a limit ended the search
     INFEASIBLE = 2
     UNBOUNDED = 3
     UNSOLVED = 4  # a limit or a numerical failure left no solution
+    NAMES = ("optimal", "unproved", "infeasible", "unbounded", "unsolved within solver.time_limit")
 
 
 class Limits(Settings):
@@ -52,7 +54,7 @@ class Solution:
     gap: Array  # how far the objective may lie above the optimum
 
     @staticmethod
-    def empty(columns: int, batch: int, status: Status = Status.OPTIMAL) -> "Solution":
+    def empty(columns: int, batch: int, status: int = Status.OPTIMAL) -> "Solution":
         return Solution(np.zeros((columns, batch)), np.full(batch, status, np.int8), np.zeros(batch))
 
     def put(self, where: Any, other: "Solution") -> None:
@@ -68,7 +70,7 @@ class Highs:
         self.highs: Any = None
         self._sent = (np.empty(0),) * 3
 
-    def solve(self, cost: Array, lower: Array, upper: Array, cold: bool = False) -> tuple[Status, Array]:
+    def solve(self, cost: Array, lower: Array, upper: Array, cold: bool = False) -> tuple[int, Array]:
         if self.highs is None or cold:
             self.highs = _load(self.matrix, cost, lower, upper, None, self.options)
             if self.hessian is not None:

@@ -26,7 +26,7 @@ DUAL_RANGE = 50.0  # multipliers are scaled to about this size, far above the so
 class Tuned:
     virtual: Array  # [steps, size]
     objective: float  # the mean real cost over the scenarios
-    status: Status
+    status: int
     gap: float
 
 
@@ -140,7 +140,7 @@ class Kkt:
         x = solution.x[:, 0]
         constant = block.program.cost(flat.T)[-1].sum() / chain.futures
         tuned = x[columns:first_binary].reshape(chain.steps, -1) / scale
-        return Tuned(tuned, cost @ x + constant, Status(solution.status[0]), solution.gap[0])
+        return Tuned(tuned, cost @ x + constant, int(solution.status[0]), solution.gap[0])
 
     def _implied_ranges(self, chain: Chain, numbers: dict[str, Array], state: Array) -> tuple[Array, Array]:
         """Bounds on every column and row of every stage, by propagating intervals along the chain."""

@@ -1,5 +1,6 @@
 """The stage model as policies use it: named, batch-first arrays in, decisions out."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,8 +9,9 @@ import numpy as np
 
 from unify_cli.arrays import Array, Arrays, Layout, take
 from unify_cli.errors import InputError, Unsupported
-from unify_cli.optimization.compiler import CompiledStage, assemble, numbers_of
+from unify_cli.optimization.compiler import VARYING, CompiledStage, assemble, numbers_of
 from unify_cli.optimization.highs import Highs, Limits, Solution, Status
+from unify_cli.optimization.presolve import with_ranges
 from unify_cli.optimization.program import Affine, Program, fastest
 from unify_cli.optimization.projection import Projection
 from unify_cli.optimization.solver import LP_OPTIONS, Solver
@@ -88,7 +90,7 @@ class StageModel:
         for i in range(point.shape[1]):
             status, x[:, i] = highs.solve(cost[:, i], lower[:, i], upper[:, i])
             if status != Status.OPTIMAL:
-                raise Unsupported(f"Training on duals met a stage that is {status.name.lower()}.")
+                raise Unsupported(f"Training on duals met a stage that is {Status.NAMES[status]}.")
             duals[:, i] = highs.duals()
         slopes = program.lower.slope.T @ np.maximum(duals, 0) + program.upper.slope.T @ np.minimum(duals, 0)
         slopes += program.objective.slope.T @ x
@@ -133,22 +135,27 @@ class StageModel:
 
 class _Compiled:
     def __init__(self, program: Program, limits: Limits, relax: bool) -> None:
-        self.program, self.solver = program, Solver.of(program, limits, relax)
+        self.program = program = with_ranges(program)
+        self.solver = Solver.of(program, limits, relax)
+        parts = {name: getattr(program, name) for name in VARYING}
+        self.numbers = Affine.stack(*parts.values())
+        self.places = Layout({name: part.constant.shape for name, part in parts.items()}).slices.values()
         self.readout = fastest(program.readout)
 
     def solve(self, inputs: Arrays) -> Decision:
         program = self.program
         point = program.inputs.pack(inputs, _batch(inputs)).T
-        if not np.isfinite(point).all():  # HiGHS would accept a NaN cost
+        if not math.isfinite(point.sum()):  # HiGHS would accept a NaN cost
             name = next(name for name in program.inputs.shapes if not np.isfinite(inputs[name]).all())
             raise InputError(f"The stage's input {name} is NaN or infinite.")
-        solution = self.solver.solve(program.objective(point), program.lower(point), program.upper(point))
-        outputs = self.readout @ solution.x + program.offset(point)
-        return _decision(program.outputs, outputs, program.cost(point), solution)
+        numbers = self.numbers(point)
+        objective, cost, lower, upper, offset = (numbers[place] for place in self.places)
+        solution = self.solver.solve(objective, lower, upper)
+        return _decision(program.outputs, self.readout @ solution.x + offset, cost, solution)
 
 
 def _decision(layout: Layout, outputs: Array, cost: Array, solution: Solution) -> Decision:
-    real_cost = (cost[:-1] * solution.x).sum(axis=0) + cost[-1]
+    real_cost = np.einsum("ij,ij->j", cost[:-1], solution.x) + cost[-1]
     return Decision(layout.unpack(outputs.T), solution.status, solution.gap, real_cost)
 
 

@@ -27,13 +27,12 @@ class Affine:
     constant: Array
 
     @cached_property
-    def _slope(self) -> Any:
-        return fastest(self.slope)
+    def _matrix(self) -> Any:
+        return fastest(sparse.hstack([self.slope, sparse.csr_array(self.constant[:, None])], format="csr"))
 
+    @np.errstate(invalid="ignore")  # BLAS multiplies an infinite constant with its padding too
     def __call__(self, inputs: Array) -> Array:
-        values = self._slope @ inputs
-        values += self.constant[:, None]
-        return values
+        return np.asarray(self._matrix @ np.concatenate([inputs, np.ones((1, inputs.shape[1]))]))
 
     def __getitem__(self, rows: Any) -> "Affine":
         return Affine(self.slope[rows], self.constant[rows])

@@ -29,11 +29,11 @@ class Basis:
 
     def fit(self, cost: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
         # A non-basic variable takes the bound that its reduced cost points to, so only feasibility is left.
-        nonbasic = np.where(self.reduced_costs @ cost > 0, lower[self.nonbasic], upper[self.nonbasic])
-        basic = self.tableau @ nonbasic
-        within = (basic >= lower[self.basic] - TOLERANCE) & (basic <= upper[self.basic] + TOLERANCE)
-        fits = (within.all(axis=0) & np.isfinite(nonbasic.sum(axis=0))).nonzero()[0]
-        return fits, self.solution @ nonbasic.take(fits, axis=1)
+        nonbasic = np.where(self.reduced_costs @ cost > 0, lower.take(self.nonbasic, 0), upper.take(self.nonbasic, 0))
+        basic = self.tableau @ nonbasic  # an infinite bound spreads as infinity or NaN, and fails the test
+        room = np.minimum(basic - lower.take(self.basic, 0), upper.take(self.basic, 0) - basic)
+        fits = (np.minimum.reduce(room) >= -TOLERANCE).nonzero()[0]
+        return fits, self.solution @ nonbasic.take(fits, 1)
 
 
 class ActiveSet:
@@ -69,6 +69,7 @@ class Reuse:
         self.regions: dict[bytes, Basis | ActiveSet] = {}
         self.recent_fits: dict[bytes, float] = {}
 
+    @np.errstate(invalid="ignore")
     def solve_each(self, cost: Array, lower: Array, upper: Array) -> Solution:
         solution = Solution.empty(*cost.shape)
         left = np.arange(cost.shape[1])
@@ -85,8 +86,7 @@ class Reuse:
                 solution.status[left[0]], solution.x[:, left[0]], done[0] = status, x, True
                 key = self._learn(x, lower[:, 0], upper[:, 0]) if status == Status.OPTIMAL else None
             if key is not None:
-                with np.errstate(invalid="ignore"):  # an infinite bound makes a region fail its test
-                    fits, x = self.regions[key].fit(cost, lower, upper)
+                fits, x = self.regions[key].fit(cost, lower, upper)
                 solution.x[:, left[fits]] = x
                 self.recent_fits[key] = self.recent_fits.get(key, MEMORY * len(fits)) + (1 - MEMORY) * len(
                     fits
@@ -95,6 +95,8 @@ class Reuse:
                     patience = PATIENCE if len(fits) > 2 * FEW else patience - 1
                 done[fits] = True
             keep = (~done).nonzero()[0]
+            if not len(keep):
+                return solution
             if len(keep) < len(left):
                 left = left[keep]
                 cost, lower, upper = (

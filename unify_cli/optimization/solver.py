@@ -33,6 +33,7 @@ class Solver:
         """`lower` and `upper` show which bounds are finite; `cost_sizes` are typical coefficients."""
         self.structure, self.limits, self.presolve, self.hessian = structure, limits, presolve, hessian
         self.integer = structure.integer & (not relax)
+        self.has_integers = bool(self.integer.any())
         self.matrix = structure.matrix if presolve is None else presolve.matrix
         self.searches = bool((self.integer if presolve is None else self.integer & ~presolve.fixed).any())
         self.rows = fastest(structure.matrix)
@@ -53,29 +54,33 @@ class Solver:
     def solve(self, cost: Array, lower: Array, upper: Array) -> Solution:
         low, high = (lower, upper) if self.presolve is None else self.presolve.bounds(lower, upper)
         solution = branch(self._without_pairs, self.structure.exclusive, cost, low, high, self.hessian)
-        broken = ~self._satisfies(solution.x, lower, upper) & (solution.status <= Status.UNPROVED)
-        solution.status[broken] = Status.INFEASIBLE
+        self._check(solution, lower, upper)
         return solution
 
-    def _satisfies(self, x: Array, lower: Array, upper: Array) -> Array:
+    def _check(self, solution: Solution, lower: Array, upper: Array) -> None:
+        """A solution that breaks one of the original constraints is no solution."""
+        x = solution.x
         values = np.concatenate([x, self.rows @ x])
-        excess = np.maximum(lower - values, values - upper)
-        excess -= 1e-9 * abs(values)
-        within = (excess <= FEASIBILITY).all(axis=0)
-        return within & self._whole(x) if self.integer.any() else within
+        excess = lower - values
+        np.maximum(excess, values - upper, out=excess)
+        if excess.max(initial=0) <= FEASIBILITY and not self.has_integers:
+            return
+        within = (excess - 1e-9 * abs(values) <= FEASIBILITY).all(axis=0) & self._whole(x)
+        solution.status[~within & (solution.status <= Status.UNPROVED)] = Status.INFEASIBLE
 
     def _whole(self, x: Array) -> Array:
         return (abs(x[self.integer] - np.rint(x[self.integer])) <= FEASIBILITY).all(axis=0)
 
     def _without_pairs(self, cost: Array, lower: Array, upper: Array) -> Solution:
-        possible = (lower <= upper + FEASIBILITY / 2).all(axis=0)
-        if not possible.all():
+        crossing = (lower - upper).max(initial=0)
+        if crossing > FEASIBILITY / 2:
+            possible = (lower - upper <= FEASIBILITY / 2).all(axis=0)
             solution = Solution.empty(*cost.shape, Status.INFEASIBLE)
             if possible.any():
                 rest = self._without_pairs(cost[:, possible], lower[:, possible], upper[:, possible])
                 solution.put(possible, rest)
             return solution
-        upper = np.maximum(lower, upper)
+        upper = np.maximum(lower, upper) if crossing > 0 else upper
         solution = self._relaxation(cost, lower, upper)
         if self.searches:
             # A relaxation that comes out whole is optimal, at a tenth of the time.

@@ -46,7 +46,7 @@ class Oracle(Policy):
             )
             plan = Chain(block, block.points(inputs_at(rows, steps), len(rows))[None]).plan(initial, limits)
             if plan.status[0] > Status.UNPROVED:
-                what = Status(plan.status[0]).name.lower()
+                what = Status.NAMES[plan.status[0]]
                 raise InfeasibleStage(f"The oracle's model of instance {instances.names[run[0]]} is {what}.")
             controls[rows, steps] = plan.x
             status[run[-1], 0], gap[run[-1], 0] = plan.status[0], plan.gap[0]

@@ -85,7 +85,8 @@ class _Fit:
         training, settings = self.training, self.settings
         per_update = settings.batch * (2 if saving == self.observed else 1)
         updates = max(math.ceil((stop - start) / per_update), 1)
-        descent = Descent(training.new_network(), settings.learning_rate, updates)
+        rate = settings.learning_rate * max(300 / updates, 1) ** 0.5  # a short run has as far to go
+        descent = Descent(training.new_network(), rate, updates)
         every = math.ceil(2 * updates / settings.checks)
         for update in range(1, updates + 1):
             rows = training.rng.integers(len(self.train), size=settings.batch)

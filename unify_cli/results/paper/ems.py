@@ -110,7 +110,7 @@ def draw_curves(data: pd.DataFrame) -> Any:
                 )
         axes.axhline(1, color=colour("oracle"), linewidth=0.8, label="Oracle")
         policies = "one policy per day" if settings == "paper" else "one policy; range over seeds"
-        axes.set_title(f"{title}\n({policies}; {shown['days'].iloc[0]:.0f} days)", fontsize=9)
+        axes.set_title(f"{title}\n({policies}; days: {shown['days'].iloc[0]:.0f})", fontsize=9)
         panels[-1, column].set(xlabel="Training time per policy (s)", xlim=(0, None))
     panels[0, 0].set(ylabel="Cost / oracle's cost")
     if fails:

@@ -149,7 +149,7 @@ def draw_scenarios(data: pd.DataFrame) -> Any:
     cost.set_title(title, fontsize=9)
     cost.set(ylabel="Expected cost / oracle's cost")
     time.set(xlabel="Scenarios", ylabel="Decision time / UNIFY's", ylim=(0, None))
-    figure.legend(*cost.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.legend(*cost.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
 

@@ -1,0 +1,126 @@
+"""Time and peak memory of every command, use case, mode and trainer, at the usual size and at ten times it.
+
+python scripts/benchmark.py [--budget 0.1] [--only WORD] [--jobs N] [--seed N]
+
+Each case is a fresh process with an empty cache, on fresh seeds. Size is the amount of data; the training
+budget is the same at both sizes. Needs a Unix, for the memory of a child process.
+"""
+
+import argparse
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+from make_samples import SETS, bakery, site
+
+EXAMPLES = Path(__file__).resolve().parent.parent / "docs" / "examples"
+PYTHON = """\
+import json, sys, unify_cli
+keys = json.loads(sys.argv[1])
+policy = unify_cli.train(keys.pop("use_case"), config_dir=sys.argv[2], **keys)
+policy.evaluate()
+policy.save("policy.npz")
+policy.decide(policy.problem.split.test)
+"""
+
+
+def trainings(scale: int, data: Path) -> dict[str, dict]:
+    """One case of each use case has baselines; the others time their own mode and trainer alone."""
+    ems = {"use_case": "ems", "data.days": 400 * scale, "baselines": []}
+    wsmc = {"use_case": "wsmc", "data.instances": 1000 * scale, "data.test_instances": 20 * scale, "baselines": []}
+    files = {"data": "csv", "data.path": str(data / "history.csv"), "data.sets": str(data / "sets.csv")}
+    cases = {
+        "ems": ems | {"baselines": ["myopic", "constant", "oracle"]},
+        "site": {"use_case": "ems", "data": "csv", "data.path": str(data / "site.csv"), "baselines": ["self-consumption"], "plant.carry_over": False},
+        "wsmc": wsmc | {"baselines": ["quantile", "oracle"]},
+        "wsmc files": {"use_case": "wsmc", "data.test_instances": 20 * scale} | files,
+        "delivery": {"use_case": "delivery", "data.test_instances": 100 * scale},
+        "kidney": {"use_case": "kidney", "use_case.episodes": 60 * scale},
+    }
+    few = {"data.days": 40 * scale}
+    cases |= {f"ems {mode}": ems | {"mode": mode} for mode in ("all-at-once", "safety-layer", "pure-rl")}
+    cases |= {f"ems {mode}": ems | few | {"mode": mode} for mode in ("pto", "saa")}
+    cases |= {f"ems {trainer}": ems | {"trainer": trainer} for trainer in ("a2c", "ppo", "sac")}
+    cases |= {f"wsmc {mode}": wsmc | {"mode": mode} for mode in ("pto", "saa")}
+    return cases | {"wsmc perturb": wsmc | {"trainer": "perturb"}}
+
+
+def write_data(scale: int, seed: int, data: Path) -> None:
+    data.mkdir()
+    days = site(364 * scale, "2010-01-04", seed)
+    days.to_csv(data / "site.csv", index=False)
+    days.loc[days.index[-50:], ["load_kw", "pv_kw"]] = None
+    days.to_csv(data / "today.csv", index=False)
+    bakery(1000 * scale, seed).to_csv(data / "history.csv", index=False)
+    bakery(100 * scale, seed + 1).to_csv(data / "features.csv", index=False)
+    (data / "sets.csv").write_text(SETS)
+
+
+def cases(scale: int, folder: Path, seed: int, budget: float) -> list[dict[str, list[str]]]:
+    """Two rounds of commands: the second reads what the first wrote."""
+    data, runs = folder / "data", folder / "runs"
+    write_data(scale, seed, data)
+    shared = {"seed": seed, "data.seed": seed, "budget": budget, "cache": False}
+
+    def unify(command: str, keys: dict, *more: str) -> list[str]:
+        words = [f"{key}={json.dumps(value) if isinstance(value, list) else value}" for key, value in keys.items()]
+        return ["-m", "unify_cli", command, *words, *more]
+
+    first, keys = {}, trainings(scale, data)
+    for name, own in keys.items():
+        first[f"train {name}"] = unify("train", own | shared | {"output_dir": runs / name}, f"--config-dir={EXAMPLES}")
+    for name in ("ems", "site", "wsmc", "delivery"):
+        first[f"python {name}"] = ["-c", PYTHON, json.dumps(keys[name] | shared), str(EXAMPLES)]
+    first["sweep of 2"] = unify("train", keys["ems"] | shared | {"seed": f"{seed},{seed + 1}"}, "-m")
+    first |= {f"check {name}": unify("check", keys[name]) for name in ("site", "wsmc")}
+    second = {f"evaluate {name}": unify("evaluate", {"run": runs / name, "cache": False}) for name in ("ems", "wsmc")}
+    for name, file in (("site", "today.csv"), ("wsmc files", "features.csv")):
+        second[f"decide {name}"] = unify("decide", {"run": runs / name, "input": data / file, "output": "decisions.csv"})
+    second["report"] = unify("report", {"dir": runs})
+    if scale == 1:
+        second["reproduce fig9"] = unify("reproduce", {"only": "fig9", "preset": "quick"})
+        second["help"] = unify("--help", {})
+    return [first, second]
+
+
+def measure(words: list[str]) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
+        started = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *words], cwd=folder, stdout=log, stderr=log, env=os.environ | {"XDG_CACHE_HOME": folder})
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            raise RuntimeError(f"{words} failed:\n{log.read()[-2000:]}")
+        return time.perf_counter() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--budget", type=float, default=0.1, help="share of the default training steps")
+    parser.add_argument("--only", default="", help="run the cases whose name holds this word")
+    parser.add_argument("--jobs", type=int, default=1, help="cases to run at a time")
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    options = parser.parse_args()
+    print(f"seed {options.seed}, budget {options.budget}", flush=True)
+    table: dict[str, dict[str, float]] = {}
+    for scale in (1, 10):
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
+            for commands in cases(scale, Path(folder), options.seed, options.budget):
+                chosen = {name: words for name, words in commands.items() if options.only in name}
+                for name, (seconds, megabytes) in zip(chosen, pool.map(measure, chosen.values()), strict=True):
+                    table.setdefault(name, {}).update({f"s at {scale}x": seconds, f"MB at {scale}x": megabytes})
+                    print(f"{name} at {scale}x: {seconds:.1f} s, {megabytes:.0f} MB", file=sys.stderr, flush=True)
+    frame = pd.DataFrame(table).T
+    frame["time ratio"], frame["memory ratio"] = frame["s at 10x"] / frame["s at 1x"], frame["MB at 10x"] / frame["MB at 1x"]
+    print(frame.round(1).to_string())
+
+
+if __name__ == "__main__":
+    main()
