@@ -38,7 +38,13 @@ def trainings(scale: int, data: Path) -> dict[str, dict]:
     files = {"data": "csv", "data.path": str(data / "history.csv"), "data.sets": str(data / "sets.csv")}
     cases = {
         "ems": ems | {"baselines": ["myopic", "constant", "oracle"]},
-        "site": {"use_case": "ems", "data": "csv", "data.path": str(data / "site.csv"), "baselines": ["self-consumption"], "plant.carry_over": False},
+        "site": {
+            "use_case": "ems",
+            "data": "csv",
+            "data.path": str(data / "site.csv"),
+            "baselines": ["self-consumption"],
+            "plant.carry_over": False,
+        },
         "wsmc": wsmc | {"baselines": ["quantile", "oracle"]},
         "wsmc files": {"use_case": "wsmc", "data.test_instances": 20 * scale} | files,
         "delivery": {"use_case": "delivery", "data.test_instances": 100 * scale},
@@ -82,7 +88,9 @@ def cases(scale: int, folder: Path, seed: int, budget: float) -> list[dict[str, 
     first |= {f"check {name}": unify("check", keys[name]) for name in ("site", "wsmc")}
     second = {f"evaluate {name}": unify("evaluate", {"run": runs / name, "cache": False}) for name in ("ems", "wsmc")}
     for name, file in (("site", "today.csv"), ("wsmc files", "features.csv")):
-        second[f"decide {name}"] = unify("decide", {"run": runs / name, "input": data / file, "output": "decisions.csv"})
+        second[f"decide {name}"] = unify(
+            "decide", {"run": runs / name, "input": data / file, "output": "decisions.csv"}
+        )
     second["report"] = unify("report", {"dir": runs})
     if scale == 1:
         second["reproduce fig9"] = unify("reproduce", {"only": "fig9", "preset": "quick"})
@@ -93,7 +101,9 @@ def cases(scale: int, folder: Path, seed: int, budget: float) -> list[dict[str, 
 def measure(words: list[str]) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *words], cwd=folder, stdout=log, stderr=log, env=os.environ | {"XDG_CACHE_HOME": folder})
+        process = subprocess.Popen(
+            [sys.executable, *words], cwd=folder, stdout=log, stderr=log, env=os.environ | {"XDG_CACHE_HOME": folder}
+        )
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             log.seek(0)
@@ -118,7 +128,10 @@ def main() -> None:
                     table.setdefault(name, {}).update({f"s at {scale}x": seconds, f"MB at {scale}x": megabytes})
                     print(f"{name} at {scale}x: {seconds:.1f} s, {megabytes:.0f} MB", file=sys.stderr, flush=True)
     frame = pd.DataFrame(table).T
-    frame["time ratio"], frame["memory ratio"] = frame["s at 10x"] / frame["s at 1x"], frame["MB at 10x"] / frame["MB at 1x"]
+    frame["time ratio"], frame["memory ratio"] = (
+        frame["s at 10x"] / frame["s at 1x"],
+        frame["MB at 10x"] / frame["MB at 1x"],
+    )
     print(frame.round(1).to_string())
 
 

@@ -69,10 +69,18 @@ def compare(seed: int) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         np.savez(f"{folder}/data.npz", **arrays)
         # OR-Tools and highspy each bring their own HiGHS, and cannot share a process.
-        done = subprocess.run([sys.executable, __file__, f"{folder}/data.npz"], check=True, capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, __file__, f"{folder}/data.npz"], check=True, capture_output=True, text=True
+        )
     cost, seconds = json.loads(done.stdout.splitlines()[-1])
     regret = table["ratio"] - 1
-    return [regret["pto"], regret["sequential"], cost / table["mean_cost"]["oracle"] - 1, table["train_seconds"]["sequential"], seconds]
+    return [
+        regret["pto"],
+        regret["sequential"],
+        cost / table["mean_cost"]["oracle"] - 1,
+        table["train_seconds"]["sequential"],
+        seconds,
+    ]
 
 
 if __name__ == "__main__":

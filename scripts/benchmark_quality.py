@@ -25,12 +25,7 @@ THREE, ONE = (0, 1, 2), (0,)
 # part -> setting -> (use case, keys, the seed that varies, its values)
 PARTS = {
     "ems": {
-        "sequential": (
-            "ems",
-            PAPER | {"baselines": ["myopic", "constant", "pto", "tuning", "oracle"]},
-            "seed",
-            THREE,
-        ),
+        "sequential": ("ems", PAPER | {"baselines": ["myopic", "constant", "pto", "tuning", "oracle"]}, "seed", THREE),
         "all-at-once": ("ems", PAPER | {"mode": "all-at-once"}, "seed", THREE),
         "ppo": ("ems", PAPER | {"trainer": "ppo"}, "seed", THREE),
         "a2c": ("ems", PAPER | {"trainer": "a2c"}, "seed", THREE),
@@ -47,12 +42,7 @@ PARTS = {
     "wsmc": {
         "default": ("wsmc", {"baselines": SCENARIOS}, "data.seed", THREE),
         "a2c": ("wsmc", {"trainer": "a2c", "baselines": ["floor"]}, "data.seed", THREE),
-        "wide": (
-            "wsmc",
-            WIDE | {"baselines": ["quantile", "pto"], "data.test_instances": 50},
-            "data.seed",
-            THREE,
-        ),
+        "wide": ("wsmc", WIDE | {"baselines": ["quantile", "pto"], "data.test_instances": 50}, "data.seed", THREE),
     },
     "kidney": {"default": ("kidney", {}, "seed", THREE)},
 }

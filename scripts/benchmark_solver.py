@@ -42,7 +42,9 @@ def show(title: str, ours: float, **others: float) -> None:
 
 def random_steps(problem: unify_cli.Problem) -> unify_cli.View:
     train = problem.split.train
-    return problem.view(train, RNG.integers(len(train), size=BATCH), RNG.integers(96, size=BATCH), problem.random_state(BATCH, RNG))
+    return problem.view(
+        train, RNG.integers(len(train), size=BATCH), RNG.integers(96, size=BATCH), problem.random_state(BATCH, RNG)
+    )
 
 
 def in_place(matrix, cost, lower, upper, integer=None) -> Callable[[], list[float]]:
@@ -80,7 +82,9 @@ def stage() -> None:
 
         def rebuilt(problem=problem, inputs=inputs) -> None:
             for row in range(100):
-                problem.guided.build({name: array[row] for name, array in inputs.items()}).model.solve(pulp.HiGHS(msg=False, threads=1))
+                problem.guided.build({name: array[row] for name, array in inputs.items()}).model.solve(
+                    pulp.HiGHS(msg=False, threads=1)
+                )
 
         show(
             f"Stage solves on plant={plant} at batch {BATCH}",
@@ -141,9 +145,14 @@ def wsmc() -> None:
         exact = 1 / rate(lambda: ours.extend(problem.model().solve({"demand": demand}).cost), count, 1)  # noqa: B023
         plain = 1 / rate(lambda: theirs.extend(default()), count, 1)  # noqa: B023
         assert (np.array(ours) <= np.array(theirs) + 1e-4).all(), "HiGHS found a cheaper plan"
-        decisions = (unify_cli.evaluate(problem, policy, test, Limits(), 1).seconds / count for policy in (trained._policy, pto))
+        decisions = (
+            unify_cli.evaluate(problem, policy, test, Limits(), 1).seconds / count for policy in (trained._policy, pto)
+        )
         seconds.append([exact, plain, *decisions])
-        print(f"problem {seed}, ms: exact, default HiGHS, UNIFY, PTO with 100 scenarios", np.round(1000 * np.array(seconds[-1]), 1))
+        print(
+            f"problem {seed}, ms: exact, default HiGHS, UNIFY, PTO with 100 scenarios",
+            np.round(1000 * np.array(seconds[-1]), 1),
+        )
     exact, plain, unify, pto = 1 / np.mean(seconds, axis=0)
     show("Exact WSMC solves", exact, one_HiGHS_object_with_default_options=plain)
     show("UNIFY decisions", unify, PTO_with_100_scenarios=pto)

@@ -17,20 +17,13 @@ def site(days: int, start: str = "2024-03-11", seed: int = 0) -> pd.DataFrame:
     working = (stamps.day_of_week < 5) & (hour >= 7) & (hour < 17)
     load = (7 + 30 * working * rng.uniform(0.7, 1.2, days)[day]) * rng.lognormal(0, 0.12, len(stamps))
     season = 0.65 - 0.35 * np.cos(2 * np.pi * (stamps.day_of_year.to_numpy() + 10) / 365)
-    sun = (
-        np.clip(0.6 + 0.25 * np.convolve(rng.normal(size=days + 1), [0.8, 0.6], "valid"), 0.1, 1)[day]
-        * season
-    )
+    sun = np.clip(0.6 + 0.25 * np.convolve(rng.normal(size=days + 1), [0.8, 0.6], "valid"), 0.1, 1)[day] * season
     pv = 170 * sun * np.maximum(np.cos((hour - 13) / (9 + 6 * season) * np.pi), 0) ** 2 * (abs(hour - 13) < 7)
     whole = np.floor(hour)
     price = (
-        rng.uniform(50, 80, days)[day]
-        + 30 * np.exp(-((whole - 8) ** 2) / 4)
-        + 50 * np.exp(-((whole - 19) ** 2) / 5)
+        rng.uniform(50, 80, days)[day] + 30 * np.exp(-((whole - 8) ** 2) / 4) + 50 * np.exp(-((whole - 19) ** 2) / 5)
     )
-    price += rng.normal(0, 4, (days, 24))[day, whole.astype(int)] - 130 * sun * np.exp(
-        -((whole - 13) ** 2) / 8
-    )
+    price += rng.normal(0, 4, (days, 24))[day, whole.astype(int)] - 130 * sun * np.exp(-((whole - 13) ** 2) / 8)
     columns = {"load_kw": load, "pv_kw": pv * rng.uniform(0.85, 1, len(stamps)), "price_per_mwh": price}
     return pd.DataFrame(
         {"timestamp": [stamp.isoformat() for stamp in stamps]} | {k: v.round(1) for k, v in columns.items()}
@@ -47,8 +40,7 @@ def bakery(periods: int, seed: int = 0) -> pd.DataFrame:
         "pie": visitors / 25,
     }
     return pd.DataFrame(
-        {"visitors": visitors, "temperature": temperature}
-        | {f"demand_{k}": rng.poisson(v) for k, v in rates.items()}
+        {"visitors": visitors, "temperature": temperature} | {f"demand_{k}": rng.poisson(v) for k, v in rates.items()}
     )
 
 

@@ -83,8 +83,5 @@ def newsvendor_problem(count=1500, stage=newsvendor, **more):
     rng = np.random.default_rng(0)
     x = rng.uniform(1, 3, count)
     return Problem(
-        stage,
-        Instances({"x": x}, {"demand": 10 * x + rng.uniform(0, 20, count)}),
-        {"demand": Virtual(low=0)},
-        **more,
+        stage, Instances({"x": x}, {"demand": 10 * x + rng.uniform(0, 20, count)}), {"demand": Virtual(low=0)}, **more
     )

@@ -1,5 +1,7 @@
 """Learn decision policies that never break a constraint. These are the public names."""
 
+# ruff: noqa: F401
+
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -47,9 +47,7 @@ class Forecaster:
         draws = rng.random(count)
         for name, mean in self.mean(fitted, instance, names).items():
             errors = fitted[f"errors:{name}"]
-            errors = errors[(draws * len(errors)).astype(int)][
-                :, np.minimum(instance.clock[0], errors.shape[1] - 1)
-            ]
+            errors = errors[(draws * len(errors)).astype(int)][:, np.minimum(instance.clock[0], errors.shape[1] - 1)]
             futures[name] = np.maximum(mean + errors, fitted[f"least:{name}"])
         return futures
 

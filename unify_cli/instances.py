@@ -39,16 +39,12 @@ class Instances:
         )
         counts = {name: len(values) for name, values in (self.known | self.outcome).items()}
         if len(set(counts.values())) != 1:
-            raise InputError(
-                f"Instances need arrays of one length, with the instance first; these have {counts}."
-            )
+            raise InputError(f"Instances need arrays of one length, with the instance first; these have {counts}.")
         count = next(iter(counts.values()))
         self.lengths = np.broadcast_to(1 if steps is None else steps, count).astype(int)
         self.horizon = int(np.max(self.lengths, initial=1))
         self.names = np.array([str(name) for name in (range(count) if names is None else names)], dtype=str)
-        self.clock = np.broadcast_to(
-            np.arange(self.horizon) if clock is None else clock, (count, self.horizon)
-        )
+        self.clock = np.broadcast_to(np.arange(self.horizon) if clock is None else clock, (count, self.horizon))
         self.position = position
 
     def __len__(self) -> int:
@@ -93,9 +89,7 @@ class Instances:
 
     def fingerprint(self) -> str:
         arrays = self.known | self.outcome
-        return digest(
-            list(arrays), *arrays.values(), self.lengths, self.names.tolist(), self.clock, self.position
-        )
+        return digest(list(arrays), *arrays.values(), self.lengths, self.names.tolist(), self.clock, self.position)
 
 
 def _checked(name: str, values: Any, steps: int | Array | None) -> Array:
@@ -107,9 +101,7 @@ def _checked(name: str, values: Any, steps: int | Array | None) -> Array:
     if steps is None:
         return values[:, None]
     if values.ndim < 2 or values.shape[1] not in (1, np.max(steps)):
-        raise InputError(
-            f"{name} has the shape {values.shape}; its second axis must have {np.max(steps)} steps, or 1."
-        )
+        raise InputError(f"{name} has the shape {values.shape}; its second axis must have {np.max(steps)} steps, or 1.")
     return values
 
 
@@ -120,9 +112,7 @@ def at_step(values: Array, rows: Array, step: Array) -> Array:
 class View:
     """What may be seen at one step of a batch of instances: never a later or a hidden outcome."""
 
-    def __init__(
-        self, instances: Instances, revealed: Sequence[str], rows: Array, step: Array, state: Arrays
-    ) -> None:
+    def __init__(self, instances: Instances, revealed: Sequence[str], rows: Array, step: Array, state: Arrays) -> None:
         self.rows, self.step, self.state = rows, step, state
         self.steps, self._clock = instances.lengths[rows], instances.clock
         self._known = instances.known
@@ -208,9 +198,7 @@ class Split:
         order = order[~np.isin(order, group[held_out])]
         cut = len(order) - _portion(len(order), data.validation_share)
         return Split(
-            instances[np.isin(group, order[:cut])],
-            instances[np.isin(group, order[cut:])],
-            instances[held_out],
+            instances[np.isin(group, order[:cut])], instances[np.isin(group, order[cut:])], instances[held_out]
         )
 
     def fingerprint(self) -> str:
@@ -224,6 +212,4 @@ def _portion(count: int, share: float) -> int:
 def _first_equal(instances: Instances) -> Array:
     arrays = (instances.known | instances.outcome).values()
     first: dict[bytes, int] = {}
-    return np.array(
-        [first.setdefault(b"".join(a[i].tobytes() for a in arrays), i) for i in range(len(instances))], int
-    )
+    return np.array([first.setdefault(b"".join(a[i].tobytes() for a in arrays), i) for i in range(len(instances))], int)

@@ -69,9 +69,7 @@ class Problem:
     report: Callable[[Any], None] | None = None  # adds columns, tables and plots to the Results
     examine: Callable[[Any], None] | None = None  # adds to what `unify check` says
     notes: list[str] = field(default_factory=list)  # about the data, shown with every run
-    layout: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # JSON that must match for a saved policy to apply
+    layout: Mapping[str, Any] = field(default_factory=dict)  # JSON that must match for a saved policy to apply
     facts: Mapping[str, Any] = field(default_factory=dict)  # further JSON that is saved with the policy
 
     def __post_init__(self) -> None:
@@ -86,10 +84,7 @@ class Problem:
         self.visible = [name for name in self.inputs if name not in self.virtual]
         self._check_names()
         self.virtual_layout = Layout(
-            {
-                n: train.outcome[n].shape[2:] if n in self.hidden else tuple(v.shape)
-                for n, v in self.virtual.items()
-            }
+            {n: train.outcome[n].shape[2:] if n in self.hidden else tuple(v.shape) for n, v in self.virtual.items()}
         )
         self.one_stage = train.horizon == 1 and not self.state
         self.carries_over = train.position is not None
@@ -120,9 +115,7 @@ class Problem:
         self.guided, self.plain = self.guided.covering(inputs), self.plain.covering(inputs)
 
     def initial_state(self, batch: int) -> Arrays:
-        return {
-            n: np.repeat(np.asarray(s.initial, float)[None], batch, axis=0) for n, s in self.state.items()
-        }
+        return {n: np.repeat(np.asarray(s.initial, float)[None], batch, axis=0) for n, s in self.state.items()}
 
     def random_state(self, batch: int, rng: np.random.Generator) -> Arrays:
         drawn = {n: rng.uniform(s.low, s.high, (batch, *np.shape(s.initial))) for n, s in self.state.items()}
@@ -146,9 +139,7 @@ class Problem:
         example = {name: values[0, 0].astype(float) for name, values in (train.known | train.outcome).items()}
         example |= {name: values[0] for name, values in self.initial_state(1).items()}
         example |= {name: sum(ranges[name]) / 2 for name in inputs if name not in example}
-        stage = CompiledStage(
-            function, ranges, {name: np.asarray(example[name]) for name in inputs}, self._whole
-        )
+        stage = CompiledStage(function, ranges, {name: np.asarray(example[name]) for name in inputs}, self._whole)
         shapes = stage.example.outputs.shapes
         given = {name.removeprefix(NEXT): shape for name, shape in shapes.items() if name.startswith(NEXT)}
         needed = {name: np.shape(state.initial) for name, state in self.state.items()}
@@ -182,12 +173,7 @@ class Problem:
 
     def _check_names(self) -> None:
         train = self.split.train
-        given = [
-            *train.known,
-            *train.outcome,
-            *self.state,
-            *(n for n in self.virtual if n not in self.hidden),
-        ]
+        given = [*train.known, *train.outcome, *self.state, *(n for n in self.virtual if n not in self.hidden)]
         for name in given:
             if given.count(name) > 1:
                 raise InputError(f"{name} names two things among the inputs, states and virtual parameters.")
@@ -199,12 +185,8 @@ class Problem:
                     f"The stage function takes no parameter {name}, so that virtual parameter has no effect."
                 )
             if name in self.hidden and name not in train.outcome:
-                raise InputError(
-                    f"The virtual parameter {name} needs a neutral value, or an outcome of its name."
-                )
-            if name not in self.hidden and not (
-                np.isfinite(virtual.low).all() and np.isfinite(virtual.high).all()
-            ):
+                raise InputError(f"The virtual parameter {name} needs a neutral value, or an outcome of its name.")
+            if name not in self.hidden and not (np.isfinite(virtual.low).all() and np.isfinite(virtual.high).all()):
                 raise InputError(f"The virtual parameter {name} needs a finite low and high.")
             if np.any(np.greater(virtual.low, virtual.high)):
                 raise InputError(f"The virtual parameter {name} has its low above its high.")

@@ -59,12 +59,7 @@ class Rollout:
 
 
 def carry_out(
-    problem: Problem,
-    model: StageModel,
-    instances: Instances,
-    view: View,
-    decision: Decision,
-    may_fail: bool = False,
+    problem: Problem, model: StageModel, instances: Instances, view: View, decision: Decision, may_fail: bool = False
 ) -> tuple[Decision, Array, Arrays]:
     """Meet a decision with the outcome: the settled decision, its real cost and the next state."""
     if not may_fail and decision.status.max() > Status.UNPROVED:
@@ -79,17 +74,13 @@ def carry_out(
         status = np.maximum(settled.status, decision.status)
         decision = replace(settled, status=status, gap=settled.gap + decision.gap, virtual=decision.virtual)
     elif problem.hidden and problem.cost is None:
-        raise InputError(
-            "A stage without a PuLP model cannot price the outcome. Give the Problem a cost function."
-        )
+        raise InputError("A stage without a PuLP model cannot price the outcome. Give the Problem a cost function.")
     assert decision.cost is not None
     cost = decision.cost if problem.cost is None else _own_cost(problem.cost, instances, view, decision)
     state = {name: decision.values[NEXT + name] for name in problem.state}
     for name, declared in problem.state.items():
         if np.any(declared.worth):
-            cost = cost + ((view.state[name] - state[name]) * declared.worth).reshape(len(view), -1).sum(
-                axis=1
-            )
+            cost = cost + ((view.state[name] - state[name]) * declared.worth).reshape(len(view), -1).sum(axis=1)
     return decision, cost, state
 
 
@@ -108,9 +99,7 @@ def _own_cost(function: Callable[..., Array], instances: Instances, view: View, 
     return cost
 
 
-def refuse(
-    problem: Problem, instances: Instances, view: View, status: Array, given: Arrays, how: str = ""
-) -> NoReturn:
+def refuse(problem: Problem, instances: Instances, view: View, status: Array, given: Arrays, how: str = "") -> NoReturn:
     """Name the first stage without a solution, and keep its model."""
     lane = int(np.argmax(status > Status.UNPROVED))
     inputs = take(problem.stage_inputs(view) | given, lane)
@@ -124,12 +113,7 @@ def refuse(
 
 
 def rollout(
-    problem: Problem,
-    model: StageModel,
-    policy: Policy,
-    instances: Instances,
-    record: bool = True,
-    first_step: int = 0,
+    problem: Problem, model: StageModel, policy: Policy, instances: Instances, record: bool = True, first_step: int = 0
 ) -> Rollout:
     """All runs of instances advance together, each on its own lane of one batch."""
     started = time.thread_time()
@@ -170,9 +154,13 @@ def cores() -> int:
 
 
 def evaluate(
-    problem: Problem, policy: Policy, instances: Instances, limits: Limits, workers: int | None = None,
+    problem: Problem,
+    policy: Policy,
+    instances: Instances,
+    limits: Limits,
+    workers: int | None = None,
     progress: Callable[[int], object] = lambda count: None,
-) -> Rollout:  # fmt: skip
+) -> Rollout:
     """A rollout with exact solves from a fresh solver, in chunks that do not depend on `workers`."""
     runs = instances.runs()
     size = policy.chunk or (10 if problem.plain.example.structure.integer.any() else 2048)

@@ -41,13 +41,24 @@ def write_arrays(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
 
 def read_arrays(path: Path) -> tuple[dict[str, Any], Arrays]:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
-            if sum(entry.file_size for entry in archive.zip.infolist()) > LARGEST_ARCHIVE:
+        with zipfile.ZipFile(path) as listing:
+            if sum(entry.file_size for entry in listing.infolist()) > LARGEST_ARCHIVE:
                 raise ValueError("it unpacks to more than 2 GB")
+        with np.load(path, allow_pickle=False) as archive:
             arrays = dict(archive)
         return dict(json.loads(arrays.pop("header").tobytes())), arrays
     except FileNotFoundError:
         raise InputError(f"{path} does not exist.") from None
-    except (ValueError, KeyError, TypeError, AttributeError, OSError, EOFError, MemoryError, RuntimeError,
-            zipfile.BadZipFile, zlib.error) as error:  # fmt: skip
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        OSError,
+        EOFError,
+        MemoryError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise InputError(f"{path} is damaged or was not written by unify ({error}).") from None

@@ -63,9 +63,7 @@ def stage(waiting, arrives, leaves, kind, suits, patience):
         matched[pair] = pulp.lpSum(own.values())
         model += matched[pair] <= 1
         # The pair whose patient gets this donor's kidney, counted from 1.
-        recipient[pair] = pulp.lpSum(
-            int(c[c.index(pair) - len(c) + 1] + 1) * chosen for c, chosen in own.items()
-        )
+        recipient[pair] = pulp.lpSum(int(c[c.index(pair) - len(c) + 1] + 1) * chosen for c, chosen in own.items())
     worth = (1 - patience[kind]).tolist()
     model += pulp.lpSum(sum(worth[pair] for pair in cycle) * chosen for cycle, chosen in exchanges.items())
     return Stage(

@@ -62,13 +62,9 @@ def test_a_run_writes_its_files_and_repeats_exactly(unify):
     ).keys()
 
     unify("train", *keys, "plots=false", "output_dir=again")
-    subprocess.run(
-        [*UNIFY, "evaluate", f"run={run}", "plots=false", "output_dir=new"], check=True, capture_output=True
-    )
+    subprocess.run([*UNIFY, "evaluate", f"run={run}", "plots=false", "output_dir=new"], check=True, capture_output=True)
     assert (
-        (run / "costs.csv").read_bytes()
-        == Path("again/costs.csv").read_bytes()
-        == Path("new/costs.csv").read_bytes()
+        (run / "costs.csv").read_bytes() == Path("again/costs.csv").read_bytes() == Path("new/costs.csv").read_bytes()
     )
 
 
@@ -139,8 +135,7 @@ def test_no_other_run_or_file_is_overwritten(unify):
 
 
 @pytest.mark.parametrize(
-    ("number", "code", "cause"),
-    [(errno.ENOSPC, 1, "Earlier results are intact"), (errno.EROFS, 2, "Read-only")],
+    ("number", "code", "cause"), [(errno.ENOSPC, 1, "Earlier results are intact"), (errno.EROFS, 2, "Read-only")]
 )
 def test_a_disk_that_takes_nothing_more(unify, monkeypatch, number, code, cause):
     def refuse(descriptor):
@@ -208,10 +203,7 @@ def test_a_run_of_format_1_still_opens(unify, name):
 def test_ctrl_c_keeps_the_best_policy(unify):
     command = [*UNIFY, "train", *SMALL, "trainer.steps=1000000000", "output_dir=run"]
     with subprocess.Popen(
-        command,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:
         wait_for(Path("run/policy.npz").exists)
         process.send_signal(signal.SIGINT)
@@ -223,23 +215,17 @@ def test_ctrl_c_keeps_the_best_policy(unify):
 
 def test_a_killed_sweep_resumes_without_running_finished_jobs_again():
     command = [*UNIFY, "train", "-m", *SMALL, "trainer.steps=400000", "output_dir=sweep"]
-    with subprocess.Popen(
-        [*command, "seed=0,1,2,3,4,5"], stderr=subprocess.DEVNULL, start_new_session=True
-    ) as process:
+    with subprocess.Popen([*command, "seed=0,1,2,3,4,5"], stderr=subprocess.DEVNULL, start_new_session=True) as process:
         wait_for(lambda: any('"finished"' in path.read_text() for path in Path("sweep").glob("*/run.json")))
         os.killpg(process.pid, signal.SIGKILL)
     finished = {
-        path: path.stat().st_mtime_ns
-        for path in Path("sweep").glob("*/run.json")
-        if '"finished"' in path.read_text()
+        path: path.stat().st_mtime_ns for path in Path("sweep").glob("*/run.json") if '"finished"' in path.read_text()
     }
     assert 0 < len(finished) < 6
-    printed = subprocess.run(
-        [*command, "seed=5,4,3,2,1,0"], check=True, capture_output=True, text=True
-    ).stdout
-    assert finished == {path: path.stat().st_mtime_ns for path in finished} and printed.count(
-        "skipped"
-    ) == len(finished)
+    printed = subprocess.run([*command, "seed=5,4,3,2,1,0"], check=True, capture_output=True, text=True).stdout
+    assert finished == {path: path.stat().st_mtime_ns for path in finished} and printed.count("skipped") == len(
+        finished
+    )
     report = pd.read_csv("sweep/report.csv")
     assert list(report["seeds"]) == [6] and report["missing_seeds"].isna().all()
 
@@ -267,18 +253,21 @@ def test_a_failed_job_stops_no_other(launcher):
 
 
 def test_the_papers_protocol_trains_one_policy_per_day(unify):
-    unify(
-        "train", "preset=paper", "data.split=per-instance", "data.test_instances=2", *SMALL, "output_dir=run"
-    )
+    unify("train", "preset=paper", "data.split=per-instance", "data.test_instances=2", *SMALL, "output_dir=run")
     header, arrays = storage.read_arrays(Path("run/policy.npz"))
     assert header["members"] == list(pd.read_csv("run/costs.csv", dtype=str)["instance"][:2])
     assert arrays["1/network:weights:0"].shape == (289, 32)
     assert "one policy per instance" in unify("evaluate", "run=run", "data.seed=3", code=2)
 
 
+def test_a_default_baseline_that_cannot_serve_is_left_out(unify):
+    assert "Left out: tuning needs a convex stage" in unify("train", *TINY_EMS, "plant.efficiency=0.9")
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_gives_an_example_and_imports_nothing_heavy(command):
-    code = f"import sys; from unify_cli.commands.main import main; main(['{command}', '--help']); assert not {{'numpy', 'hydra'}} & set(sys.modules)"
+    code = f"import sys; from unify_cli.commands.main import main; main(['{command}', '--help']); "
+    code += "assert not {'numpy', 'hydra'} & set(sys.modules)"
     assert (
         f"  unify {command} "
         in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
@@ -287,34 +276,18 @@ def test_help_gives_an_example_and_imports_nothing_heavy(command):
 
 @pytest.mark.parametrize(
     "path",
-    sorted(
-        path for group in ("mode", "trainer", "model", "preset") for path in (ROOT / "conf" / group).iterdir()
-    ),
+    sorted(path for group in ("mode", "trainer", "model", "preset") for path in (ROOT / "conf" / group).iterdir()),
     ids=lambda path: path.stem,
 )
 def test_every_shipped_choice_runs(unify, path):
     group, name = path.parent.name, path.stem
     wsmc = ["use_case=wsmc", "data.products=8", "data.sets=20", "data.instances=40"]
     delivery = ["use_case=delivery", "--config-dir", ROOT / "docs" / "examples", "data.test_instances=5"]
-    keys = {
-        "duals": wsmc,
-        "perturb": wsmc,
-        "nudge": delivery,
-        "hindsight": ["plant=site", "data.days=6"],
-    }.get(name, ["data.days=6"])
-    unify(
-        "train",
-        *keys,
-        f"{group}={name}",
-        "budget=0.005",
-        "baselines=[oracle]",
-        "plots=false",
-        "output_dir=run",
+    keys = {"duals": wsmc, "perturb": wsmc, "nudge": delivery, "hindsight": ["plant=site", "data.days=6"]}.get(
+        name, ["data.days=6"]
     )
+    unify("train", *keys, f"{group}={name}", "budget=0.005", "baselines=[oracle]", "plots=false", "output_dir=run")
     chosen = yaml.safe_load(Path("run/config.yaml").read_text())[group]
     table = summary("run")
-    assert (
-        name == (chosen if isinstance(chosen, str) else chosen["name"])
-        and not table["mean_cost"].iloc[0] < table["mean_cost"]["oracle"] - 1e-6
-        or table["failed"].any()
-    )
+    assert name == (chosen if isinstance(chosen, str) else chosen["name"])
+    assert table["instances"].nunique() == 1 and not table["gap"].iloc[0] < -1e-9

@@ -25,10 +25,7 @@ def test_train_save_load_and_decide_from_python():
     trained.save("policy.npz")
     loaded, test = unify_cli.load("policy.npz", problem), trained.problem.split.test
     results = loaded.results()
-    assert (
-        list(results.summary["mean_cost"]) == list(trained.evaluate()["mean_cost"])
-        and len(results.summary) == 4
-    )
+    assert list(results.summary["mean_cost"]) == list(trained.evaluate()["mean_cost"]) and len(results.summary) == 4
     steps = results.rollouts["sequential"].steps
     decided = loaded.decide(test, step=3, state={"stock": steps["next:stock"][:, 2]})
     np.testing.assert_allclose(
@@ -87,10 +84,7 @@ def add_unbounded(built, keep, price):
             "highest values: The stage is infeasible at instance",
         ),
         (variant(add_unbounded), "unbounded"),
-        (
-            variant(lambda built, keep, price: built.model.setObjective(built.cost)),
-            "keep changed no decision",
-        ),
+        (variant(lambda built, keep, price: built.model.setObjective(built.cost)), "keep changed no decision"),
         (
             variant(lambda built, keep, price: setattr(built, "cost", built.model.objective)),
             "real cost depends on the virtual parameter keep",
@@ -110,9 +104,7 @@ def test_check_explains_what_is_wrong(problem, fault):
 def test_check_passes_a_sound_problem_and_says_why_it_is_slow():
     findings = examine(
         experiment(
-            problem=variant(
-                lambda built, keep, price: built.model.addConstraint(price * built.controls["buy"] <= 99)
-            )
+            problem=variant(lambda built, keep, price: built.model.addConstraint(price * built.controls["buy"] <= 99))
         )
     )
     assert not findings.faults and "coefficient of a constraint or an output changes with price" in "\n".join(
@@ -128,10 +120,7 @@ def test_check_passes_a_sound_problem_and_says_why_it_is_slow():
         (lambda: Instances({"a": np.zeros((2, 3))}, steps=4), "4 steps"),
         (lambda: store_problem(stage=lambda stock, keep, weather: None), "weather"),
         (lambda: replace(store_problem(), virtual={"keep": Virtual()}), "needs a neutral value"),
-        (
-            lambda: store_problem(stage=lambda stock, keep: pulp.LpProblem("bare")).guided,
-            "must return a Stage",
-        ),
+        (lambda: store_problem(stage=lambda stock, keep: pulp.LpProblem("bare")).guided, "must return a Stage"),
         (lambda: variant(lambda built, keep, price: setattr(built, "next_state", {})).guided, "next_state"),
     ],
 )
@@ -163,8 +152,7 @@ def test_kidney_donation_makes_more_transplants_and_only_valid_exchanges():
             gives = {donor: recipients[donor] - 1 for donor in recipients.nonzero()[0]}
             assert set(gives) == set(gives.values()) <= pool
             assert all(
-                outcome["suits"][episode, 0, a, b] and a in (gives[b], gives[gives[b]])
-                for a, b in gives.items()
+                outcome["suits"][episode, 0, a, b] and a in (gives[b], gives[gives[b]]) for a, b in gives.items()
             )
             pool -= set(gives)
         assert -results.cost("sequential")[episode] == np.count_nonzero(rounds)
@@ -178,9 +166,9 @@ def test_use_cases_import_only_public_names():
                 and node.module.startswith("unify_cli")
                 and ".use_cases" not in node.module
             ):
-                assert node.module == "unify_cli" and {alias.name for alias in node.names} <= set(
-                    unify_cli.__all__
-                ), path
+                assert node.module == "unify_cli" and {alias.name for alias in node.names} <= set(unify_cli.__all__), (
+                    path
+                )
     assert all(getattr(unify_cli, name) for name in unify_cli.__all__)
 
 

@@ -51,8 +51,7 @@ def test_two_variables_of_one_name_are_refused():
 def recourse(model, order, demand, tag=""):
     """The first product is bought in when short; the second has a cheap but limited source as well."""
     short, cheap, dear = (
-        model.add_variable(name + tag, 0, high)
-        for name, high in (("short", None), ("cheap", 2), ("dear", None))
+        model.add_variable(name + tag, 0, high) for name, high in (("short", None), ("cheap", 2), ("dear", None))
     )
     model += order[0] + 2 * short >= demand[0]
     model += order[0] + order[1] + cheap + dear >= demand[1]
@@ -71,14 +70,10 @@ def test_a_two_stage_model_matches_the_scenarios_written_out():
     for seed in range(10):
         scenarios = np.random.default_rng(seed).integers(0, 5, (12, 2)) * np.array([2.0, 4.0])
         order = (
-            TwoStage(model.plain.program, ["order"], ["demand"], Limits())
-            .solve({"demand": scenarios})
-            .values["order"]
+            TwoStage(model.plain.program, ["order"], ["demand"], Limits()).solve({"demand": scenarios}).values["order"]
         )
         plain = pulp.LpProblem("written_out")
         x = [plain.add_variable(f"order{j}", 0, None, "Integer") for j in range(2)]
         later = [recourse(plain, x, demand, str(k)) for k, demand in enumerate(scenarios.tolist())]
         plain += 2 * x[0] + x[1] + pulp.lpSum(later) * (1 / 12)
-        assert model.settle({"demand": scenarios}, {"order": order}).cost.mean() == pytest.approx(
-            pulp_solve(plain)
-        )
+        assert model.settle({"demand": scenarios}, {"order": order}).cost.mean() == pytest.approx(pulp_solve(plain))

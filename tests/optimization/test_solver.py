@@ -51,10 +51,7 @@ def test_batches_agree_with_plain_pulp_on_every_kind_of_lp():
             if isinstance(expected, str):
                 assert Status.NAMES[status] == expected, (seed, row)
             else:
-                assert status == Status.OPTIMAL and decision.cost[row] == pytest.approx(expected, abs=1e-6), (
-                    seed,
-                    row,
-                )
+                assert status == Status.OPTIMAL and decision.cost[row] == pytest.approx(expected, abs=1e-6), (seed, row)
     assert seen == {Status.OPTIMAL, Status.INFEASIBLE, Status.UNBOUNDED}
 
 
@@ -83,9 +80,7 @@ def battery(level, price):
     model += after >= 0
     model += after <= 1
     model += price * (charge - discharge)
-    return Stage(
-        model, {"flow": discharge - charge}, price * (charge - discharge), exclusive=[(charge, discharge)]
-    )
+    return Stage(model, {"flow": discharge - charge}, price * (charge - discharge), exclusive=[(charge, discharge)])
 
 
 def test_an_exclusive_pair_cannot_burn_energy_at_a_negative_price():
@@ -97,9 +92,7 @@ def test_an_exclusive_pair_cannot_burn_energy_at_a_negative_price():
 
 def test_a_nan_input_is_named():
     with pytest.raises(InputError, match="price"):
-        stage_model(battery, level=(0, 1), price=(-1, 1)).solve(
-            {"level": np.zeros(1), "price": np.full(1, np.nan)}
-        )
+        stage_model(battery, level=(0, 1), price=(-1, 1)).solve({"level": np.zeros(1), "price": np.full(1, np.nan)})
 
 
 def test_a_search_that_is_cut_short_is_not_called_optimal():
@@ -107,13 +100,8 @@ def test_a_search_that_is_cut_short_is_not_called_optimal():
     weights = rng.integers(0, 100, (5, 40)) * 1.0  # a market split: easy to satisfy, very hard to prove
     matrix = sparse.csr_array(np.hstack([weights, np.eye(5), -np.eye(5)]))
     half, cost = weights.sum(axis=1) // 2, np.repeat([0.0, 1.0], [40, 10])
-    lower, upper = (
-        np.concatenate([np.zeros(50), half]),
-        np.concatenate([np.ones(40), np.full(10, np.inf), half]),
-    )
-    solution = solve_integer(
-        matrix, cost == 0, cost, lower, upper, Limits(time_limit=0.2), start=np.zeros(40)
-    )
+    lower, upper = (np.concatenate([np.zeros(50), half]), np.concatenate([np.ones(40), np.full(10, np.inf), half]))
+    solution = solve_integer(matrix, cost == 0, cost, lower, upper, Limits(time_limit=0.2), start=np.zeros(40))
     assert solution.status[0] == Status.UNPROVED and solution.gap[0] > 0
 
 
@@ -140,30 +128,18 @@ def test_the_group_search_finds_the_optima_that_scipy_does(monkeypatch):
     from unify_cli.optimization.program import Structure
 
     outcomes, search = [], Corner.solve
-    monkeypatch.setattr(
-        Corner, "solve", lambda *arguments: outcomes.append(search(*arguments)) or outcomes[-1]
-    )
+    monkeypatch.setattr(Corner, "solve", lambda *arguments: outcomes.append(search(*arguments)) or outcomes[-1])
     for seed in range(60):
         rng = np.random.default_rng(seed)
         covers = np.hstack([rng.random((15, 30)) < 0.3, np.eye(15)]) * 1.0
-        cost, demand = (
-            np.concatenate([rng.integers(1, 20, 30), np.full(15, 60)]) * 1.0,
-            rng.integers(0, 12, 15),
-        )
-        lower, upper, integer = (
-            np.concatenate([np.zeros(45), demand]),
-            np.full(60, np.inf),
-            np.arange(45) < 30,
-        )
+        cost, demand = (np.concatenate([rng.integers(1, 20, 30), np.full(15, 60)]) * 1.0, rng.integers(0, 12, 15))
+        lower, upper, integer = (np.concatenate([np.zeros(45), demand]), np.full(60, np.inf), np.arange(45) < 30)
         solver = Solver(
             Structure(sparse.csr_array(covers), integer, np.empty((0, 2), int)), lower, upper, cost, Limits()
         )
         found = solver.solve(cost[:, None], lower[:, None], upper[:, None])
         expected = optimize.milp(
-            cost,
-            constraints=optimize.LinearConstraint(covers, demand),
-            integrality=integer,
-            options={"mip_rel_gap": 0},
+            cost, constraints=optimize.LinearConstraint(covers, demand), integrality=integer, options={"mip_rel_gap": 0}
         )
         assert found.status[0] == Status.OPTIMAL and cost @ found.x[:, 0] == pytest.approx(expected.fun)
     assert sum(outcome is not None for outcome in outcomes) > 10
@@ -199,7 +175,5 @@ def test_the_projection_matches_a_general_qp_solve(seed):
 
 def test_the_projection_respects_exclusive_pairs():
     model = stage_model(battery, level=(0, 1), price=(-1, 1))
-    nearest = model.project(
-        {"level": np.array([1, 0.5]), "price": np.zeros(2)}, {"flow": np.array([-1.0, -2.0])}
-    )
+    nearest = model.project({"level": np.array([1, 0.5]), "price": np.zeros(2)}, {"flow": np.array([-1.0, -2.0])})
     np.testing.assert_allclose(nearest.values["flow"], [0, -1], atol=1e-7)

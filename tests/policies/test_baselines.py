@@ -55,10 +55,7 @@ def test_each_replanned_step_is_optimal_for_the_futures_written_out():
     setup = experiment(problem=store_problem(8, steps=20), scenarios=3)
     day, planner = setup.problem.split.test[0], setup.baseline("saa")
     planner.fit()
-    steps, futures = (
-        evaluate(setup.problem, planner, day, setup.run.solver).steps,
-        planner.futures(day)["need"],
-    )
+    steps, futures = (evaluate(setup.problem, planner, day, setup.run.solver).steps, planner.futures(day)["need"])
 
     def best(step, first):
         model, total = pulp.LpProblem("futures"), 0
@@ -103,8 +100,7 @@ def test_tunings_virtual_costs_really_give_its_objective(peak):
         {"price": price, "load_forecast": load, "pv_forecast": 0 * load}, {"load": load, "pv": 0 * load}, 24
     )
     setup = experiment(
-        problem=assemble(Days(day, split=Split(day, day, day)), Paper(), "relative", 0.01),
-        tuning={"time_limit": 60},
+        problem=assemble(Days(day, split=Split(day, day, day)), Paper(), "relative", 0.01), tuning={"time_limit": 60}
     )
     problem, tuning = setup.problem, setup.baseline("tuning")
     tuning.fit()
@@ -152,20 +148,15 @@ def test_an_infeasible_stage_is_named_with_its_model():
 @pytest.mark.parametrize("plant", ["paper", "site"])
 @pytest.mark.parametrize("mode", ["sequential", "all-at-once", "safety-layer", "pto", "saa"])
 def test_later_outcomes_change_no_earlier_decision(mode, plant):
-    trained = unify_cli.train(
-        "ems", mode=mode, plant=plant, data={"days": 8, "noise": 0.2}, budget=0.01, baselines=[]
-    )
+    trained = unify_cli.train("ems", mode=mode, plant=plant, data={"days": 8, "noise": 0.2}, budget=0.01, baselines=[])
     problem, policy = trained.problem, trained._policy
     day = problem.split.test[0]
     changed = day.replacing(
         outcome={
-            name: np.where(np.arange(96) > 40, 3 * values[:, ::-1], values)
-            for name, values in day.outcome.items()
+            name: np.where(np.arange(96) > 40, 3 * values[:, ::-1], values) for name, values in day.outcome.items()
         }
     )
-    one, other = (
-        evaluate(problem, policy, instances, trained._model.limits).steps for instances in (day, changed)
-    )
+    one, other = (evaluate(problem, policy, instances, trained._model.limits).steps for instances in (day, changed))
     for name in one:
         np.testing.assert_array_equal(one[name][:, :41], other[name][:, :41])
     assert not np.allclose(one["grid_kw"], other["grid_kw"])

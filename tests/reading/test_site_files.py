@@ -12,9 +12,7 @@ from unify_cli.use_cases.ems.columns import CsvData
 from unify_cli.use_cases.ems.csv_data import read_site
 from unify_cli.use_cases.wsmc import files
 
-CLEAN = pd.read_csv(SAMPLE)[16 * 96 : 24 * 96 - 4].reset_index(
-    drop=True
-)  # eight days, with the spring clock change
+CLEAN = pd.read_csv(SAMPLE)[16 * 96 : 24 * 96 - 4].reset_index(drop=True)  # eight days, with the spring clock change
 UTC = pd.to_datetime(CLEAN["timestamp"], utc=True)
 LOCAL = UTC.dt.tz_convert("Europe/Berlin")
 BERLIN = {"timezone": "Europe/Berlin"}
@@ -60,10 +58,7 @@ SPELLINGS = {
         stamped((UTC + pd.Timedelta("15min")).dt.tz_convert("Europe/Berlin"), "%Y-%m-%d %H:%M"),
         BERLIN | {"stamps": "end"},
     ),
-    "date and time": (
-        csv(CLEAN.drop(columns="timestamp").assign(Date=LOCAL.dt.date, Time=LOCAL.dt.time)),
-        BERLIN,
-    ),
+    "date and time": (csv(CLEAN.drop(columns="timestamp").assign(Date=LOCAL.dt.date, Time=LOCAL.dt.time)), BERLIN),
     "other units": (
         csv(
             pd.DataFrame(
@@ -107,9 +102,7 @@ FAULTS = {
     "two-digit year": stamped(LOCAL, "%d/%m/%y %H:%M%z"),
     "data.decimal": csv(CLEAN.assign(load_kw="1.234", pv_kw=0, price_per_mwh=50)),
     "another decimal mark": csv(CLEAN.assign(pv_kw="1,5")),
-    "line 7, column 'load_kw': 'inf'": csv(
-        CLEAN.assign(load_kw=CLEAN["load_kw"].mask(CLEAN.index == 5, np.inf))
-    ),
+    "line 7, column 'load_kw': 'inf'": csv(CLEAN.assign(load_kw=CLEAN["load_kw"].mask(CLEAN.index == 5, np.inf))),
     "past the limit": csv(CLEAN.assign(load_kw=1e300)),
     "'high' is not a number": csv(CLEAN.assign(price_per_mwh="high")),
     "appears twice": csv(pd.concat([CLEAN, CLEAN[5:6].assign(load_kw=99)])),
@@ -155,16 +148,12 @@ def test_short_gaps_are_filled_and_long_ones_drop_their_day():
 def test_energy_is_read_by_each_rows_own_resolution():
     hourly = CLEAN[: 2 * 96 : 4].assign(load_kw=8.0)
     days = read(csv(pd.concat([hourly, CLEAN[2 * 96 :].assign(load_kw=2.0)])), load={"unit": "kWh"})
-    assert (
-        days.step_minutes == 15 and len(days.instances) == 8 and (days.instances.outcome["load"] == 8).all()
-    )
+    assert days.step_minutes == 15 and len(days.instances) == 8 and (days.instances.outcome["load"] == 8).all()
 
 
 def test_forecasts_are_the_mean_of_the_last_seven_days():
     days, load = read_site(CsvData(path=SAMPLE)).instances, pd.read_csv(SAMPLE)["load_kw"].to_numpy()
-    np.testing.assert_allclose(
-        days.known["load_forecast"][10, :96], load[3 * 96 : 10 * 96].reshape(7, 96).mean(axis=0)
-    )
+    np.testing.assert_allclose(days.known["load_forecast"][10, :96], load[3 * 96 : 10 * 96].reshape(7, 96).mean(axis=0))
 
 
 def test_the_raw_exports_hold_the_benchmarks_numbers(reference):
@@ -175,19 +164,13 @@ def test_the_raw_exports_hold_the_benchmarks_numbers(reference):
         "timezone": "Europe/Zurich",
     }
     keys["price"] = {"path": reference / "exports" / "prices_de_2019_local_time.csv", "unit": "per_mwh"}
-    raw, clean = (
-        read_site(parse(CsvData, keys)),
-        read_site(CsvData(path=reference / "site" / "site_2019.csv")),
-    )
+    raw, clean = (read_site(parse(CsvData, keys)), read_site(CsvData(path=reference / "site" / "site_2019.csv")))
     assert raw.split.fingerprint() == clean.split.fingerprint()
 
 
 @pytest.mark.parametrize(
     ("name", "column", "rows", "first"),
-    [
-        ("smard_prices_2023_2024", "Deutschland", 17544, -5.17),
-        ("smard_load_forecast_2024", "Gesamt", 4559, 39523.75),
-    ],
+    [("smard_prices_2023_2024", "Deutschland", 17544, -5.17), ("smard_load_forecast_2024", "Gesamt", 4559, 39523.75)],
 )
 def test_the_smard_exports_load(reference, name, column, rows, first):
     path, form = reference / "exports" / f"{name}.csv", Stamps(**BERLIN)

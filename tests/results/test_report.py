@@ -26,24 +26,17 @@ def test_the_report_matches_statistics_worked_from_the_runs(unify):
         ("vs_myopic", sum(c["sequential"] - c["myopic"] for c in costs) / 3),
     ):
         expected = [np.mean(values), *stats.ttest_1samp(values, 0).confidence_interval()]
-        assert list(report.loc["sequential", [column, f"{column}_low", f"{column}_high"]]) == pytest.approx(
-            expected
-        )
+        assert list(report.loc["sequential", [column, f"{column}_low", f"{column}_high"]]) == pytest.approx(expected)
     assert report["missing_seeds"]["safety-layer"] == "1" and report["best"]["sequential"]
     assert not re.search(r'(src|href)="(?!data:)', Path("sweep/report.html").read_text())
 
     # Test costs have no say in which setting is best.
     for path in Path("sweep").glob("ems-safety*/run.json"):
-        path.write_text(
-            json.dumps(json.loads(path.read_text()) | {"validation": {"cost": 1, "failure_rate": 0}})
-        )
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"validation": {"cost": 1, "failure_rate": 0}}))
     next(Path("sweep").glob("ems-seq*/summary.csv")).write_text("damaged")
     assert "cannot be read" in unify("report", "dir=sweep")
     report = pd.read_csv("sweep/report.csv").set_index("method")
-    assert (
-        report["best"]["safety-layer"]
-        and report["mean_cost"]["safety-layer"] > report["mean_cost"]["sequential"]
-    )
+    assert report["best"]["safety-layer"] and report["mean_cost"]["safety-layer"] > report["mean_cost"]["sequential"]
 
 
 def test_failed_episodes_enter_no_mean_and_ratios_need_a_positive_oracle():
@@ -58,13 +51,7 @@ def test_failed_episodes_enter_no_mean_and_ratios_need_a_positive_oracle():
 
 def test_a_users_text_stays_text():
     table = pd.DataFrame({"@name": ["=1+1", "<b>", "50%_a", "-3"], "cost": [-1.5, 2, 3, 4]})
-    assert tables.to_csv(table).splitlines() == [
-        "'@name,cost",
-        "'=1+1,-1.5",
-        "<b>,2.0",
-        "50%_a,3.0",
-        "-3,4.0",
-    ]
+    assert tables.to_csv(table).splitlines() == ["'@name,cost", "'=1+1,-1.5", "<b>,2.0", "50%_a,3.0", "-3,4.0"]
     assert "&lt;b&gt;" in tables.to_html(table) and r"\<b\>" in tables.to_markdown(table)
     assert r"50\%\_a" in tables.to_latex(table) and r"\textless{}b\textgreater{}" in tables.to_latex(table)
 

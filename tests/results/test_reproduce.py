@@ -10,15 +10,8 @@ def test_the_quick_preset_draws_everything_and_redrawing_trains_nothing(unify):
     }
     assert wanted <= {path.name for path in Path("paper").iterdir()}
     assert set(pd.read_csv("paper/fig6.csv")["data"]) == {"generated days"}
-    table = (
-        pd.read_csv("paper/table9.csv", index_col="Method")["Cost: our defaults"]
-        .str.split()
-        .str[0]
-        .astype(float)
-    )
-    assert (
-        table["Floor"] <= table["UNIFY"] < table["PTO, K = 100"] < table["PTO, K = 10"] < table["SAA, K = 10"]
-    )
+    table = pd.read_csv("paper/table9.csv", index_col="Method")["Cost: our defaults"].str.split().str[0].astype(float)
+    assert table["Floor"] <= table["UNIFY"] < table["PTO, K = 100"] < table["PTO, K = 10"] < table["SAA, K = 10"]
     assert (
         "30 epochs" in Path("paper/table9.md").read_text()
         and "another denominator" in Path("paper/table8.tex").read_text()

@@ -110,10 +110,7 @@ def test_backpropagation_matches_finite_differences(monkeypatch):
     features, direction = rng.normal(size=(5, 3)), rng.normal(size=(5, 2))
     monkeypatch.setattr(Descent, "apply", lambda self, gradient: gradients.append(gradient))
     Descent(network, 0.1, 1).backpropagate(network.layers(features), direction)
-    moved = [
-        network.with_vector(network.vector() + 1e-6 * step)(features)
-        for step in np.eye(len(network.vector()))
-    ]
+    moved = [network.with_vector(network.vector() + 1e-6 * step)(features) for step in np.eye(len(network.vector()))]
     np.testing.assert_allclose(
         gradients[0], [((after - network(features)) * direction).sum() / 5e-6 for after in moved], atol=1e-4
     )

@@ -24,9 +24,7 @@ def test_the_papers_rows_match_the_independent_costs(reference):
 
 
 def test_the_default_policy_reaches_the_oracle_on_the_papers_rows(reference):
-    table = unify_cli.train("ems", data={"name": "paper", "dir": reference / "paper"}).evaluate(
-        baselines=["oracle"]
-    )
+    table = unify_cli.train("ems", data={"name": "paper", "dir": reference / "paper"}).evaluate(baselines=["oracle"])
     assert table["gap"][0] <= 0.0005 and table["failed"][0] == 0
 
 
@@ -158,9 +156,7 @@ def test_carry_over_prices_what_is_left_and_keeps_energy_past_midnight():
 @pytest.mark.parametrize("name", ["oracle", "myopic", "constant", "pto", "no-battery", "self-consumption"])
 def test_a_level_outside_the_band_recovers(name, start):
     setup = experiment(
-        SITE,
-        plant={"min_level": 0.3, "max_level": 0.7, "initial_level_kwh": start},
-        **{"data.test_instances": 2},
+        SITE, plant={"min_level": 0.3, "max_level": 0.7, "initial_level_kwh": start}, **{"data.test_instances": 2}
     )
     levels = baseline(setup, name).steps["next:level"].ravel()
     assert levels[8:].min() >= 60 - 1e-6 and levels[8:].max() <= 140 + 1e-6
@@ -217,10 +213,7 @@ def test_decide_agrees_with_evaluation(unify, mode):
     day = schedule[schedule["instance"] == schedule["instance"].iloc[-1]].set_index("step")
     for now in (3, 80):
         frame.assign(
-            **{
-                name: frame[name].where(np.arange(len(frame)) <= 7 * 96 + now)
-                for name in ("load_kw", "pv_kw")
-            }
+            **{name: frame[name].where(np.arange(len(frame)) <= 7 * 96 + now) for name in ("load_kw", "pv_kw")}
         ).to_csv("today.csv", index=False)
         unify(
             "decide",
@@ -235,15 +228,7 @@ def test_decide_agrees_with_evaluation(unify, mode):
 
 
 def test_decide_and_evaluate_refuse_what_they_cannot_serve(unify):
-    unify(
-        "train",
-        "data=csv",
-        f"data.path={SAMPLE}",
-        "budget=0.01",
-        "baselines=[]",
-        "plots=false",
-        "output_dir=run",
-    )
+    unify("train", "data=csv", f"data.path={SAMPLE}", "budget=0.01", "baselines=[]", "plots=false", "output_dir=run")
     frame = pd.read_csv(SAMPLE.with_name("generated_site_today.csv"))
     for rows, cause in ((frame[-96:], "earlier days"), (frame[:-8], "no price")):
         rows.to_csv("today.csv", index=False)

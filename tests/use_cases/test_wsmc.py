@@ -76,9 +76,7 @@ def test_distributions_match_scipys():
     rate = np.array([0.5, 8, 60])
     poisson, wide = chances(rate), chances(rate, 12)
     np.testing.assert_allclose(poisson, stats.poisson.pmf(np.arange(len(poisson))[:, None], rate), atol=1e-12)
-    np.testing.assert_allclose(
-        wide, stats.nbinom.pmf(np.arange(len(wide))[:, None], 12, 12 / (12 + rate)), atol=1e-12
-    )
+    np.testing.assert_allclose(wide, stats.nbinom.pmf(np.arange(len(wide))[:, None], 12, 12 / (12 + rate)), atol=1e-12)
     np.testing.assert_allclose([poisson.sum(axis=0), wide.sum(axis=0)], 1, atol=1e-10)
 
 
@@ -87,17 +85,11 @@ def test_the_floor_matches_a_large_saa_and_expected_cost_a_simulation():
     problem, instance = setup.problem, setup.problem.split.test[0]
     sets, rate = problem.stage.__self__, instance.outcome["rate"][0, 0]
     draws = np.random.default_rng(0).poisson(rate, (100_000, 12)) * 1.0
-    sampled = (
-        TwoStage(problem.plain.program, ["units"], ["demand"], Limits())
-        .solve({"demand": draws})
-        .values["units"]
-    )
+    sampled = TwoStage(problem.plain.program, ["units"], ["demand"], Limits()).solve({"demand": draws}).values["units"]
     floor = baseline(setup, "floor", instance).steps["units"][0]
     exact, approximate = expected_costs(sets, np.vstack([floor, sampled]), chances(rate))
     assert exact - 1e-6 <= approximate <= 1.002 * exact
-    assert problem.model().settle({"demand": draws}, {"units": floor}).cost.mean() == pytest.approx(
-        exact, rel=0.005
-    )
+    assert problem.model().settle({"demand": draws}, {"units": floor}).cost.mean() == pytest.approx(exact, rel=0.005)
 
 
 def test_the_default_trainer_nears_the_floor_without_the_true_rates():
@@ -142,9 +134,7 @@ def test_own_files_give_a_plan_without_the_training_files(unify, bakery):
     unify("decide", "run=run", "input=features.csv", "output=plan.csv")
     plan, visitors = pd.read_csv("plan.csv"), pd.read_csv("features.csv")["visitors"]
     rolls = (
-        plan.assign(rolls=plan["units"] * plan["set"].map({"'=1+1": 8, "roll tray": 12}))
-        .groupby("row")["rolls"]
-        .sum()
+        plan.assign(rolls=plan["units"] * plan["set"].map({"'=1+1": 8, "roll tray": 12})).groupby("row")["rolls"].sum()
     )
     assert (
         list(plan.columns) == ["row", "set", "units"]
@@ -155,9 +145,7 @@ def test_own_files_give_a_plan_without_the_training_files(unify, bakery):
 
 def test_a_product_that_no_set_covers_needs_a_penalty_and_is_bought(unify):
     Path("sets.csv").write_text("2 1\n3\n1 1\n0\n")
-    pd.DataFrame({"demand_a": np.arange(40) % 7, "demand_b": 2, "x": np.arange(40)}).to_csv(
-        "history.csv", index=False
-    )
+    pd.DataFrame({"demand_a": np.arange(40) % 7, "demand_b": 2, "x": np.arange(40)}).to_csv("history.csv", index=False)
     assert "No set covers product 2" in unify("train", *FILES, code=2)
     unify("train", *FILES, "data.penalty=50", "budget=0.05", "output_dir=run")
     oracle = pd.read_csv("run/costs.csv").query("method == 'oracle'")

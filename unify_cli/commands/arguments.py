@@ -47,13 +47,11 @@ class Arguments:
 
     def overrides(self) -> list[str]:
         """In Hydra's grammar. Any key may be added here, as the typed config refuses the unknown ones."""
-        own = OmegaConf.load(CONF / f"{self.command}.yaml").get("defaults", [])  # type: ignore[call-arg, arg-type]
+        own = OmegaConf.load(CONF / f"{self.command}.yaml").get("defaults", [])  # type: ignore[arg-type]
         listed = {next(iter(entry)) for entry in own if isinstance(entry, DictConfig)}
         overrides = []
         for key, value in self.pairs:
-            is_group = any((folder / key).is_dir() for folder in self.config_dirs) and not key.endswith(
-                TEXT_KEYS
-            )
+            is_group = any((folder / key).is_dir() for folder in self.config_dirs) and not key.endswith(TEXT_KEYS)
             prefix = "" if key in listed or key.startswith("hydra/") else "+" if is_group else "++"
             overrides.append(f"{prefix}{key}={self._value(key, value)}")
         if self.config_dirs:
@@ -91,10 +89,7 @@ class Arguments:
         with hydra_errors():
             parsed = OverridesParser.create().parse_overrides(self.overrides())
             options = [
-                [
-                    f"{o.get_key_element()}={value}"
-                    for value in islice(o.sweep_string_iterator(), MOST_JOBS + 1)
-                ]
+                [f"{o.get_key_element()}={value}" for value in islice(o.sweep_string_iterator(), MOST_JOBS + 1)]
                 if o.is_sweep_override()
                 else [str(o.input_line)]
                 for o in parsed
@@ -128,9 +123,7 @@ def hydra_errors() -> Iterator[None]:
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         hint = " For one of your own, add --config-dir FOLDER." * (group == "use_case")
-        raise InputError(
-            f"{group}={name} is not known. Choose from: {', '.join(error.options or [])}.{hint}"
-        ) from None
+        raise InputError(f"{group}={name} is not known. Choose from: {', '.join(error.options or [])}.{hint}") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         lines = [line.strip() for line in f"{error}\n{error.__cause__ or ''}".splitlines() if line.strip()]
         raise InputError(f"The config cannot be composed: {' '.join(lines[:4])}") from None

@@ -1,5 +1,10 @@
 """`unify check`"""
 
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
 from threadpoolctl import threadpool_limits
 
 from unify_cli.commands.arguments import Arguments
@@ -11,7 +16,7 @@ from unify_cli.results.folder import new_folder, write_derived
 
 
 def run(arguments: Arguments) -> int:
-    with threadpool_limits(1):
+    with threadpool_limits(1), _explaining_users_code(arguments.config_dirs):
         experiment = Experiment(Request(arguments.keys(), arguments.config_dirs))
         findings = examine(experiment)
     print("\n".join(findings.notes))
@@ -26,3 +31,16 @@ def run(arguments: Arguments) -> int:
         raise InputError("\n".join(findings.faults))
     print("No fault was found.")
     return 0
+
+
+@contextmanager
+def _explaining_users_code(folders: Sequence[Path]) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            if Path(frame.filename).parent in folders:
+                raise InputError(f"{frame.filename}, line {frame.lineno}, in {frame.name}: {error!r}") from None
+        raise

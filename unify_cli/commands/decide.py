@@ -25,9 +25,7 @@ def run(arguments: Arguments) -> int:
         header = text.partition("\n")[0].encode()
         with target.open("rb") as file:
             if target == source or file.readline(len(header) + 2).rstrip() != header:
-                raise InputError(
-                    f"{target} exists and holds something other than decisions. Choose another output."
-                )
+                raise InputError(f"{target} exists and holds something other than decisions. Choose another output.")
     storage.write(target, text)
     print("\n".join([*notes, f"Decisions are in {target}"]))
     return 0

@@ -33,7 +33,7 @@ Examples:
     "evaluate": f"""\
   run=DIR            the run that holds the policy
 {{data}}
-  data.noise=X       more forecast noise (data.test_noise with data=paper)
+  data.noise=X       more forecast noise
   plant.KEY=VALUE    another battery or tariff
 {_DATA}
 
@@ -76,11 +76,10 @@ def help_text(command: str | None) -> str:
         listed = "\n".join(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items())
         return (
             "Learn decision policies that never break a constraint.\n\nUsage: unify COMMAND [key=value ...]\n\n"
-            f"{listed}\n\nExample:\n  unify train use_case=ems mode=sequential\n\n`unify COMMAND --help` lists its keys."
+            f"{listed}\n\nExample:\n  unify train use_case=ems mode=sequential\n\n`unify "
+            "COMMAND --help` lists its keys."
         )
-    lines = {
-        g: f"  {g + '=':<18} {', '.join(sorted(path.stem for path in (CONF / g).glob('*.yaml')))}"
-        for g in GROUPS
-    }
+    choices = {group: ", ".join(sorted(path.stem for path in (CONF / group).glob("*.yaml"))) for group in GROUPS}
+    lines = {group: f"  {group + '=':<18} {names}" for group, names in choices.items()}
     details = _DETAILS[command].format(groups="\n".join(lines.values()), data=lines["data"])
     return f"unify {command}: {COMMANDS[command]}.\n\nUsage: unify {command} [key=value ...]\n\n{details}"

@@ -41,7 +41,8 @@ def main(arguments: list[str] | None = None) -> int:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         return _fail(
-            f"cannot write {error.filename}: {error.strerror}. Earlier results are intact; free some space and repeat the command.",
+            f"cannot write {error.filename}: {error.strerror}. Earlier results are intact; free some "
+            "space and repeat the command.",
             1,
         )
     return 0

@@ -67,14 +67,9 @@ def run(arguments: Arguments) -> int:
         if (key, value) != ("data", "paper")
     ]
     keys = parse(Keys, arguments.keys())
-    items = {
-        name: choose("only", name, ITEMS)
-        for name in ([keys.only] if isinstance(keys.only, str) else keys.only)
-    }
+    items = {name: choose("only", name, ITEMS) for name in ([keys.only] if isinstance(keys.only, str) else keys.only)}
     if keys.data.dir is not None and not keys.data.dir.is_dir():
-        raise InputError(
-            f"data.dir={keys.data.dir} is not a folder. Point it at data/ems in the authors' repository."
-        )
+        raise InputError(f"data.dir={keys.data.dir} is not a folder. Point it at data/ems in the authors' repository.")
     folder = keys.output_dir or new_folder("reproduce")
     make_folder(folder)
 
@@ -117,10 +112,5 @@ def _jobs(keys: Keys, group: str) -> list[tuple[str, dict[str, Any]]]:
     shared = flatten(runs.keys) | {"cache_dir": keys.cache_dir, "plots": False}
     if keys.data.dir is not None and shared["use_case.name"] == "ems":
         shared |= {"data.name": "paper", "data.dir": keys.data.dir}
-    combinations = (
-        dict(zip(runs.sweep, values, strict=True)) for values in itertools.product(*runs.sweep.values())
-    )
-    return [
-        (" ".join(f"{key}={value}" for key, value in varied.items()), shared | varied)
-        for varied in combinations
-    ]
+    combinations = (dict(zip(runs.sweep, values, strict=True)) for values in itertools.product(*runs.sweep.values()))
+    return [(" ".join(f"{key}={value}" for key, value in varied.items()), shared | varied) for varied in combinations]

@@ -1,15 +1,13 @@
 """`unify train -m`: Hydra launches the jobs, and each leaves a record from which the sweep is summed up."""
 
 import json
+import os
 import sys
-import time
-import traceback
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
 
 import hydra
 import pandas as pd
@@ -63,12 +61,7 @@ def sweep(arguments: Arguments) -> int:
     command_line = ["unify", "--multirun", f"hydra.sweep.dir={quoted(str(records))}", *overrides]
     stopped = 0
     try:
-        # Hydra reads its arguments from sys.argv, and only raises its errors when this variable is set.
-        with (
-            patch.object(sys, "argv", command_line),
-            patch.dict("os.environ", HYDRA_FULL_ERROR="1"),
-            hydra_errors(),
-        ):
+        with _as_hydra_app(command_line), hydra_errors():
             hydra.main(str(CONF), "train", version_base="1.3")(task)()
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"To go on, repeat the command with output_dir={folder}.") from None
@@ -79,6 +72,17 @@ def sweep(arguments: Arguments) -> int:
         stopped = 1
     jobs = [Job(**json.loads(path.read_bytes())) for path in sorted(records.glob("*.json"))]
     return max(summarise(jobs, folder), stopped)
+
+
+@contextmanager
+def _as_hydra_app(command_line: list[str]) -> Iterator[None]:
+    """Hydra reads its arguments from sys.argv, and raises its errors only when this variable is set."""
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    original, sys.argv = sys.argv, command_line
+    try:
+        yield
+    finally:
+        sys.argv = original
 
 
 def summarise(jobs: list[Job], folder: Path) -> int:

@@ -12,9 +12,7 @@ def run(arguments: Arguments) -> int:
 
         return sweep(arguments)
     experiment = Experiment(Request(arguments.keys(), arguments.config_dirs)).check()
-    path = experiment.run.output_dir or new_folder(
-        f"{experiment.config()['use_case']['name']}-{experiment.run.mode}"
-    )
+    path = experiment.run.output_dir or new_folder(f"{experiment.config()['use_case']['name']}-{experiment.run.mode}")
     if not train_into(experiment, path, arguments.line, show=True):
         print("This run was finished already, so nothing was done.")
     print(f"\n{RunFolder(path).printed()}\nResults are in {path}")

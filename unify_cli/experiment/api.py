@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from threadpoolctl import threadpool_limits
 
 from unify_cli.errors import Unsupported
-from unify_cli.experiment.config import overridden
 from unify_cli.experiment.experiment import Experiment, Request
 from unify_cli.experiment.fitting import fit
 from unify_cli.experiment.trained import Trained
@@ -29,25 +28,17 @@ def train(
 
 
 def load(
-    path: str | Path,
-    problem: Problem | None = None,
-    *,
-    config_dir: str | Path | None = None,
-    **overrides: Any,
+    path: str | Path, problem: Problem | None = None, *, config_dir: str | Path | None = None, **overrides: Any
 ) -> Trained:
     """A saved policy or a run folder. A file holds no code, so pass the Problem unless it has a use case's name."""
     saved = Saved.read(Path(path))
     if problem is None and saved.config["use_case"]["name"] is None:
-        raise Unsupported(
-            f"{path} was trained on a Problem made in Python. Pass that Problem to unify_cli.load."
-        )
+        raise Unsupported(f"{path} was trained on a Problem made in Python. Pass that Problem to unify_cli.load.")
     config = saved.config
     if problem is not None:
         data = {key: value for key, value in config["data"].items() if key in Data.model_fields}
-        config = {key: value for key, value in config.items() if key not in ("use_case", "plant")} | {
-            "data": data
-        }
-    request = Request(overridden(config, overrides), _folders(config_dir), problem)
+        config = {key: value for key, value in config.items() if key not in ("use_case", "plant")} | {"data": data}
+    request = Request.of_saved(config, overrides, _folders(config_dir), problem)
     return Trained(Experiment(request), saved)
 
 
@@ -58,16 +49,12 @@ def make_env(problem: Problem | str, *, config_dir: str | Path | None = None, **
     experiment = _experiment(problem, config_dir, keys)
     if experiment.run.mode not in LEARNED_MODES:
         raise Unsupported(f"mode={experiment.run.mode} learns nothing, so it has no environment.")
-    return UnifyEnv(
-        Arena(experiment.mode, experiment.problem.model(experiment.run.solver), experiment.run.reward)
-    )
+    return UnifyEnv(Arena(experiment.mode, experiment.problem.model(experiment.run.solver), experiment.run.reward))
 
 
 def _experiment(problem: Problem | str, config_dir: str | Path | None, keys: dict[str, Any]) -> Experiment:
     if "output_dir" in keys:
-        raise Unsupported(
-            "output_dir belongs to the commands. From Python, call save() on the trained policy."
-        )
+        raise Unsupported("output_dir belongs to the commands. From Python, call save() on the trained policy.")
     if isinstance(problem, Problem):
         return Experiment(Request(keys, problem=problem))
     return Experiment(Request({"use_case.name": problem} | keys, _folders(config_dir)))

@@ -23,15 +23,9 @@ def cached(experiment: Experiment, name: str, compute: Callable[[], Rollout]) ->
     if not run.cache or use_case is None or problem.plain.program is None:
         return compute()
     unrelated = ["mode", "preset", "seed", "budget", "baselines", "model", "reward", "trainer"]
-    unrelated += ["tuning"] * (name != "tuning") + ["scenarios"] * (
-        name not in ("pto", "saa", *problem.baselines)
-    )
+    unrelated += ["tuning"] * (name != "tuning") + ["scenarios"] * (name not in ("pto", "saa", *problem.baselines))
     key = digest(
-        name,
-        experiment.identity(*unrelated, trainer={}),
-        experiment.task_hash,
-        use_case.source_hash(),
-        _code_hash(),
+        name, experiment.identity(*unrelated, trainer={}), experiment.task_hash, use_case.source_hash(), _code_hash()
     )
     path = (run.cache_dir or user_cache_path("unify")) / f"{key[:32]}.npz"
     with ExitStack() as stack:
@@ -55,14 +49,10 @@ def _code_hash() -> str:
 def _write(path: Path, result: Rollout) -> None:
     arrays = {"cost": result.cost, "unproved": result.unproved, "gap": result.gap}
     header = {"seconds": result.seconds, "train_seconds": result.train_seconds}
-    storage.write_arrays(
-        path, header, arrays | {f"step:{name}": values for name, values in result.steps.items()}
-    )
+    storage.write_arrays(path, header, arrays | {f"step:{name}": values for name, values in result.steps.items()})
 
 
 def _read(path: Path) -> Rollout:
     header, arrays = storage.read_arrays(path)
-    steps = {
-        name.removeprefix("step:"): values for name, values in arrays.items() if name.startswith("step:")
-    }
+    steps = {name.removeprefix("step:"): values for name, values in arrays.items() if name.startswith("step:")}
     return Rollout(arrays["cost"], arrays["unproved"], arrays["gap"], steps, **header)

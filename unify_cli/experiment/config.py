@@ -1,5 +1,6 @@
 """Turns the few keys that a user gives into a full, typed config."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -12,13 +13,7 @@ from unify_cli.policies.network import ModelSettings
 from unify_cli.settings import Count, Location, Positive, Seed, Settings
 from unify_cli.training.arena import Reward
 
-NAMED = (
-    "use_case",
-    "data",
-    "plant",
-    "trainer",
-    "model",
-)  # `trainer: ppo` is short for `trainer: {name: ppo}`
+NAMED = ("use_case", "data", "plant", "trainer", "model")  # `trainer: ppo` is short for `trainer: {name: ppo}`
 SHARED_RULES = [
     {"set": {"mode": "sequential", "preset": "default", "data": "generated", "model": "mlp"}},
     {"when": {"preset": "quick"}, "set": {"budget": 0.1}},
@@ -58,7 +53,7 @@ INCIDENTAL = ("output_dir", "workers", "cache", "cache_dir", "plots")
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Dotted keys, with the shorthand for names written out."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in config.items():
         key = f"{prefix}{name}"
         if isinstance(value, Mapping):
@@ -89,15 +84,14 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 def apply_rules(request: Mapping[str, Any], rules: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Each rule sets defaults `when` the config so far matches. Later rules win, and the request wins over all."""
-    given, defaults = flatten(request), {}
+    given = flatten(request)
+    defaults: dict[str, Any] = {}
     for rule in (*SHARED_RULES, *rules):
         if not isinstance(rule, Mapping) or "set" not in rule or rule.keys() - {"when", "set"}:
             raise InputError(f"A use case's rule needs `set`, and may have `when`; this one is {rule}.")
         config = defaults | given
         conditions = flatten(rule.get("when", {})).items()
-        if all(
-            config.get(key) in (value if isinstance(value, list) else [value]) for key, value in conditions
-        ):
+        if all(config.get(key) in (value if isinstance(value, list) else [value]) for key, value in conditions):
             defaults |= flatten(rule["set"])
     return nest(defaults | given)
 
@@ -108,15 +102,15 @@ def overridden(saved: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[s
     for key, value in changes.items():
         group = key.split(".")[0]
         if (
-            group in ("mode", "model", "trainer", "reward", "preset", "seed", "budget")
-            or key == "use_case.name"
+            group in ("mode", "model", "trainer", "reward", "preset", "seed", "budget") or key == "use_case.name"
         ) and config.get(key) != value:
-            raise InputError(
-                f"{key} was fixed in training, as {config.get(key)}. Run `unify train` to change it."
-            )
+            raise InputError(f"{key} was fixed in training, as {config.get(key)}. Run `unify train` to change it.")
     for group in ("data", "plant"):
         if changes.get(f"{group}.name", config.get(f"{group}.name")) != config.get(f"{group}.name"):
-            config = {
-                key: value for key, value in config.items() if key.split(".")[0] not in (group, "baselines")
-            }
+            config = {key: value for key, value in config.items() if key.split(".")[0] not in (group, "baselines")}
+    if "data.path" in changes:  # the new file replaces those of single series, and their formats with them
+        series = tuple(
+            key.removesuffix("path") for key, value in config.items() if re.fullmatch(r"data\.\w+\.path", key) and value
+        )
+        config = {key: value for key, value in config.items() if not key.startswith(series)}
     return config | changes

@@ -12,7 +12,7 @@ import pandas as pd
 
 from unify_cli.arrays import Layout
 from unify_cli.errors import InputError, Unsupported
-from unify_cli.experiment.config import flatten, nest, overridden
+from unify_cli.experiment.config import flatten, nest
 from unify_cli.experiment.experiment import Experiment, Request
 from unify_cli.experiment.trained import Trained
 from unify_cli.instances import Instances
@@ -27,33 +27,21 @@ def decide(
     """`data` keys say how to read the file. The training data's hold if it was one file too."""
     keys = flatten(keys)
     given = {key.removeprefix("data."): value for key, value in keys.items() if key.startswith("data.")}
-    request = Request(
-        overridden(saved.config, {k: v for k, v in keys.items() if not k.startswith("data.")}), config_dirs
-    )
+    request = Request.of_saved(saved.config, {k: v for k, v in keys.items() if not k.startswith("data.")}, config_dirs)
     use_case = request.use_case
     assert use_case is not None
     if "decide" not in use_case.spec:
-        return _decide_rows(
-            Trained(Experiment(request), saved), source, parse(TableFormat, given, "data")
-        ), []
+        return _decide_rows(Trained(Experiment(request), saved), source, parse(TableFormat, given, "data")), []
     function = use_case.function("decide")
     available = dict(request.options) | request.groups | {"input": source}
     available["saved"] = replace(saved, config=saved.config | {"solver": request.run.solver.model_dump()})
     if "data" in inspect.signature(function).parameters:
         kind = typing.get_type_hints(function)["data"]
-        trained = {
-            key: value
-            for key, value in flatten(saved.config["data"]).items()
-            if key.split(".")[0] in kind.model_fields
-        }
-        if "name" in kind.model_fields and trained.get("name") != kind.model_fields["name"].default:
-            trained = {}
-        elif any(key.endswith(".path") and value for key, value in trained.items()):
-            # The series came from several files, so their formats say nothing about this one.
-            trained = {
-                key: trained[key] for key in ("timezone", "has_pv", "max_gap_minutes") if key in trained
-            }
-        available["data"] = parse(kind, nest(trained | given), "data")
+        trained = flatten(nest(overridden(saved.config, {"data.path": source}))["data"])
+        if "name" in kind.model_fields and trained["name"] != kind.model_fields["name"].default:
+            trained = {}  # the policy was not trained on a file
+        kept = {key: value for key, value in trained.items() if key.split(".")[0] in kind.model_fields}
+        available["data"] = parse(kind, nest(kept | given), "data")
     return typing.cast(tuple[pd.DataFrame, list[str]], use_case.call("decide", available))
 
 
@@ -78,9 +66,7 @@ def _decide_rows(trained: Trained, source: Path, form: TableFormat) -> pd.DataFr
     numbers = table.numbers(columns)
     table.refuse(np.isnan(numbers), columns, "is missing.")
     values = Layout({name: array.shape[2:] for name, array in inputs.items()}).unpack(numbers)
-    decided = trained.decide(
-        Instances({n: values[n] for n in train.known}, {n: values[n] for n in problem.revealed})
-    )
+    decided = trained.decide(Instances({n: values[n] for n in train.known}, {n: values[n] for n in problem.revealed}))
     frames = [
         pd.DataFrame(array.reshape(len(array), -1), columns=_columns(name, array.shape[1:]))
         for name, array in decided.items()

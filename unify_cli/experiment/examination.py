@@ -25,7 +25,8 @@ def examine(experiment: Experiment) -> Findings:
     rows, columns = stage.example.structure.matrix.shape
     findings.notes += [
         *problem.notes,
-        f"Instances: {len(split.train)} to train on, {len(split.validation)} to validate and {len(split.test)} to test, "
+        f"Instances: {len(split.train)} to train on, {len(split.validation)} to validate and "
+        f"{len(split.test)} to test, "
         f"of up to {split.train.horizon} steps.",
         f"The stage has {columns} variables ({stage.example.structure.integer.sum()} integer) and {rows} constraints.",
         "It compiles, so it takes the fast path."
@@ -41,11 +42,7 @@ def examine(experiment: Experiment) -> Findings:
             refused[name] = str(error)
         except InputError as error:
             findings.faults.append(str(error))
-    methods = [
-        name
-        for name in dict.fromkeys([*LEARNED_MODES, *BASELINES, *problem.baselines])
-        if name not in refused
-    ]
+    methods = [name for name in dict.fromkeys([*LEARNED_MODES, *BASELINES, *problem.baselines]) if name not in refused]
     findings.notes += [f"Modes and baselines that apply: {', '.join(methods)}.", *refused.values()]
     try:
         experiment.check()
@@ -85,9 +82,7 @@ class _Probing(Policy):
             for name in virtual.keys() - self.effective:
                 for other in (*self.problem.guided.ranges[name], self.choose(1)[name][0]):
                     changed = model.solve(inputs | {name: np.broadcast_to(other, virtual[name].shape)})
-                    if any(
-                        not np.allclose(changed.values[c], decision.values[c]) for c in model.guided.controls
-                    ):
+                    if any(not np.allclose(changed.values[c], decision.values[c]) for c in model.guided.controls):
                         self.effective.add(name)
             return decision
 
@@ -97,9 +92,7 @@ class _Probing(Policy):
 def _try_virtual_parameters(experiment: Experiment, findings: Findings) -> None:
     problem, rng = experiment.problem, np.random.default_rng(0)
     ranges = {name: problem.guided.ranges[name] for name in problem.virtual}
-    instances = problem.split.train[
-        np.unique(np.linspace(0, len(problem.split.train) - 1, INSTANCES).astype(int))
-    ]
+    instances = problem.split.train[np.unique(np.linspace(0, len(problem.split.train) - 1, INSTANCES).astype(int))]
     instances = instances.replacing(position=None)
     shares: dict[str, Callable[..., object]] = {
         "their lowest": np.zeros,
@@ -110,9 +103,7 @@ def _try_virtual_parameters(experiment: Experiment, findings: Findings) -> None:
     for label, share in shares.items():
 
         def choose(count: int, share: Callable[..., object] = share) -> Arrays:
-            return {
-                name: low + (high - low) * share((count, *low.shape)) for name, (low, high) in ranges.items()
-            }
+            return {name: low + (high - low) * share((count, *low.shape)) for name, (low, high) in ranges.items()}
 
         probing = _Probing(problem, choose)
         probing.effective = effective

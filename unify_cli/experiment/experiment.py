@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 from unify_cli.arrays import digest
 from unify_cli.errors import InputError, Unsupported
-from unify_cli.experiment.config import INCIDENTAL, MOST_SCENARIOS, Run, apply_rules, flatten
+from unify_cli.experiment.config import INCIDENTAL, MOST_SCENARIOS, Run, apply_rules, flatten, overridden
 from unify_cli.experiment.use_case import RESERVED, UseCase
 from unify_cli.instances import Data, Instances, Split
 from unify_cli.policies.context import Context
@@ -56,11 +55,9 @@ class Request:
     def __init__(
         self, keys: Mapping[str, Any], config_dirs: Sequence[Path] = (), problem: Problem | None = None
     ) -> None:
-        self.keys = {
-            k: v
-            for k, v in flatten(keys).items()
-            if k == "use_case.name" or k.removeprefix("use_case.") not in RESERVED or "." not in k
-        }
+        own = {f"use_case.{key}" for key in RESERVED if key != "name"}  # only the use case's file sets these
+        self.keys = {key: value for key, value in flatten(keys).items() if key not in own}
+        self.asks_for_baselines = "baselines" in self.keys
         self.given = problem
         self.use_case = None if problem else UseCase.find(self.keys.get("use_case.name", "ems"), config_dirs)
         config = apply_rules(self.keys, self.use_case.spec.get("rules", []) if self.use_case else [])
@@ -74,20 +71,25 @@ class Request:
         else:
             self.groups = {"data": parse(Data, self.run.data, "data")}
 
+    @staticmethod
+    def of_saved(
+        config: Mapping[str, Any],
+        overrides: Mapping[str, Any],
+        config_dirs: Sequence[Path],
+        problem: Problem | None = None,
+    ) -> "Request":
+        request = Request(overridden(config, overrides), config_dirs, problem)
+        request.asks_for_baselines = "baselines" in overrides
+        return request
+
     @property
     def data(self) -> Data:
         return self.groups["data"]  # type: ignore[return-value]
 
     def build(self) -> Problem:
-        problem = (
-            self.given
-            if self.use_case is None
-            else self.use_case.call("build", dict(self.options) | self.groups)
-        )
+        problem = self.given if self.use_case is None else self.use_case.call("build", dict(self.options) | self.groups)
         if not isinstance(problem, Problem):
-            raise InputError(
-                f"The use case's build function must return a Problem, not {type(problem).__name__}."
-            )
+            raise InputError(f"The use case's build function must return a Problem, not {type(problem).__name__}.")
         split = Split.of(problem.data, self.data) if isinstance(problem.data, Instances) else problem.split
         if self.data.test_instances is not None:
             split = replace(split, test=split.test[: self.data.test_instances])
@@ -98,14 +100,11 @@ class Experiment:
     def __init__(self, request: Request) -> None:
         self.request, self.run = request, request.run
         self.problem = request.build()
-        self.context = Context(
-            self.problem, self.run.solver, self.run.seed, self.run.scenarios, self.run.tuning
-        )
+        self.context = Context(self.problem, self.run.solver, self.run.seed, self.run.scenarios, self.run.tuning)
+        self.left_out: list[str] = []  # why default baselines do not apply
         self.per_instance = request.data.split == "per-instance"
         if self.per_instance and (self.problem.carries_over or self.run.mode not in LEARNED_MODES):
-            raise InputError(
-                "data.split=per-instance needs a learned mode, and instances that do not carry over."
-            )
+            raise InputError("data.split=per-instance needs a learned mode, and instances that do not carry over.")
 
     def check(self) -> "Experiment":
         """Raise whatever can be known to go wrong, before any work."""
@@ -140,15 +139,18 @@ class Experiment:
     @cached_property
     def baselines(self) -> dict[str, Policy]:
         """Those that are shown."""
+        names = [name for name in self.run.baselines or () if name != self.run.mode]
         if self.run.baselines is None:
-            return self._applicable(("oracle", "myopic", "pto"))
-        return {name: self.baseline(name) for name in self.run.baselines if name != self.run.mode}
+            return self._applicable(("oracle", "myopic", "pto"), [])
+        if self.request.asks_for_baselines:
+            return {name: self.baseline(name) for name in names}
+        return self._applicable(names, self.left_out)
 
     @cached_property
     def references(self) -> dict[str, Policy]:
         """Those that gaps and the like are measured against, where they are not shown."""
         needed = ("oracle", *self.problem.references) if self.run.baselines != [] else ()
-        return self._applicable([name for name in needed if name not in self.baselines])
+        return self._applicable([name for name in needed if name not in self.baselines], [])
 
     def baseline(self, name: str) -> Policy:
         # The data's seed, not the trainer's: every seed of a sweep meets the same baselines.
@@ -158,12 +160,13 @@ class Experiment:
             name, context = kind, replace(context, scenarios=int(count))
         return choose("baselines", name, {**BASELINES, **self.problem.baselines})(context)
 
-    def _applicable(self, names: Sequence[str]) -> dict[str, Policy]:
+    def _applicable(self, names: Sequence[str], reasons: list[str]) -> dict[str, Policy]:
         found = {}
-        for name in names:
-            with suppress(Unsupported):
-                if name != self.run.mode:
-                    found[name] = self.baseline(name)
+        for name in (name for name in names if name != self.run.mode):
+            try:
+                found[name] = self.baseline(name)
+            except Unsupported as reason:
+                reasons.append(f"Left out: {reason}")
         return found
 
     def config(self, trainer: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -173,10 +176,7 @@ class Experiment:
     def _config(self, trainer: Mapping[str, Any] | None = None) -> dict[str, Any]:
         request = self.request
         config = {
-            "use_case": {
-                "name": request.use_case.name if request.use_case else None,
-                **request.options.model_dump(),
-            }
+            "use_case": {"name": request.use_case.name if request.use_case else None, **request.options.model_dump()}
         }
         config |= self.run.model_dump(exclude={*INCIDENTAL, "use_case", "data", "plant", "trainer"})
         config |= {name: group.model_dump() for name, group in request.groups.items()}
@@ -204,6 +204,4 @@ class Experiment:
             if name in problem.inputs
         ]
         model = program.fingerprint() if program and not problem.cost else repr(self.request.options)
-        return digest(
-            *parts, model, problem.carries_over, [(s.initial, s.worth) for s in problem.state.values()]
-        )
+        return digest(*parts, model, problem.carries_over, [(s.initial, s.worth) for s in problem.state.values()])

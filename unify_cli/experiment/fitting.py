@@ -12,8 +12,9 @@ from unify_cli.experiment.experiment import Experiment
 from unify_cli.instances import Split
 from unify_cli.policies.learned import Learned, Mode
 from unify_cli.policies.planning import Planner
-from unify_cli.policies.saved import Saved, make_mode
+from unify_cli.policies.saved import PerInstance, Saved, make_mode
 from unify_cli.problem import Problem
+from unify_cli.simulation import Policy
 from unify_cli.training.trainer import Checkpoint, Training
 
 TRAINING_DRAWS, VALIDATION_DRAWS = 100, 10  # realisations of one instance, in the per-instance protocol
@@ -25,6 +26,14 @@ class History:
 
     modes: dict[str, Mode] = field(default_factory=dict)
     checkpoints: dict[str, list[Checkpoint]] = field(default_factory=dict)
+
+    def best_until(self, index: int) -> Policy:
+        """The policy that training would have left, had it stopped at this checkpoint."""
+        members: dict[str, Policy] = {}
+        for name, checkpoints in self.checkpoints.items():
+            best = next((checkpoint for checkpoint in checkpoints[index::-1] if checkpoint.kept), checkpoints[0])
+            members[name] = Learned(self.modes[name], best.network)
+        return members.get("") or PerInstance(members)
 
 
 def fit(
@@ -63,12 +72,7 @@ def fit(
     trainer, test = experiment.budgeted_trainer(), problem.split.test
     total = trainer.steps * (len(test) if experiment.per_instance else 1)
     with tqdm(
-        total=total,
-        desc=f"training {trainer.name}",
-        unit=" steps",
-        unit_scale=True,
-        disable=not show,
-        mininterval=0.5,
+        total=total, desc=f"training {trainer.name}", unit=" steps", unit_scale=True, disable=not show, mininterval=0.5
     ) as bar:
         if experiment.per_instance:
             forecast = experiment.context.forecast()

@@ -30,9 +30,13 @@ class Job:
 
 
 def run_job(
-    label: str, keys: Mapping[str, Any], parent: Path, command: str, config_dirs: Sequence[Path] = (),
+    label: str,
+    keys: Mapping[str, Any],
+    parent: Path,
+    command: str,
+    config_dirs: Sequence[Path] = (),
     note: Callable[[Job], None] = lambda job: None,
-) -> Job:  # fmt: skip
+) -> Job:
     """`note` is told of the job when it starts and when it ends."""
     job, started = Job(label), time.perf_counter()
     refusal = parent / "refused" / f"{digest(keys)[:10]}.txt"
@@ -42,9 +46,7 @@ def run_job(
         experiment = Experiment(Request({"workers": 1, **keys}, config_dirs)).check()
         job.folder = _name(experiment)
         refusal.unlink(missing_ok=True)
-        job.status = (
-            "finished" if train_into(experiment, parent / job.folder, command, show=False) else "skipped"
-        )
+        job.status = "finished" if train_into(experiment, parent / job.folder, command, show=False) else "skipped"
     except Exception as error:
         explained = isinstance(error, InputError | OSError)
         job.status = "refused" if explained and not job.folder else "failed"

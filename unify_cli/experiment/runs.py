@@ -26,9 +26,7 @@ def train_into(experiment: Experiment, path: Path, command: str, show: bool) -> 
         saved.write(folder.policy)
         return score(experiment, saved, history, show)
 
-    return _run(
-        experiment, experiment.config(), path, {"command": command, "identity": experiment.identity()}, work
-    )
+    return _run(experiment, experiment.config(), path, {"command": command, "identity": experiment.identity()}, work)
 
 
 def evaluate_into(experiment: Experiment, saved: Saved, path: Path, command: str) -> bool:

@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_limits
 
 from unify_cli.arrays import Arrays
 from unify_cli.errors import InputError
-from unify_cli.experiment.config import overridden
 from unify_cli.experiment.experiment import Experiment, Request
 from unify_cli.experiment.fitting import History
 from unify_cli.instances import Instances
@@ -41,12 +40,9 @@ class Trained:
 
         experiment, request = self._experiment, self._experiment.request
         if overrides:
-            keys = overridden(
-                self.config | {"cache": request.run.cache, "cache_dir": request.run.cache_dir}, overrides
-            )
-            experiment = Experiment(
-                Request(keys, [request.use_case.folder] if request.use_case else [], request.given)
-            )
+            config = self.config | {"cache": request.run.cache, "cache_dir": request.run.cache_dir}
+            folders = [request.use_case.folder] if request.use_case else []
+            experiment = Experiment(Request.of_saved(config, overrides, folders, request.given))
         with threadpool_limits(1):
             return score(experiment, self._saved, None if overrides else self._history)
 
@@ -67,9 +63,7 @@ class Trained:
                 or given[name].shape[2:] != values.shape[2:]
             ):
                 side = "known" if name in train.known else "outcome"
-                raise InputError(
-                    f"The instances need {name} in `{side}`, with values of shape {values.shape[2:]}."
-                )
+                raise InputError(f"The instances need {name} in `{side}`, with values of shape {values.shape[2:]}.")
         if not 0 <= step < instances.lengths.min():
             raise InputError(f"step={step} is outside the instances' {instances.lengths.min()} steps.")
         states = problem.initial_state(count)

@@ -32,11 +32,7 @@ class UseCase:
     @staticmethod
     def find(name: Any, config_dirs: Sequence[Path] = ()) -> "UseCase":
         """Only the name comes from a saved run, so that loading one cannot point at code."""
-        files = {
-            path.stem: path
-            for folder in (CONF, *config_dirs)
-            for path in sorted(folder.glob("use_case/*.yaml"))
-        }
+        files = {path.stem: path for folder in (CONF, *config_dirs) for path in sorted(folder.glob("use_case/*.yaml"))}
         try:
             path = choose("use_case", name, files)
         except InputError as error:
@@ -52,9 +48,7 @@ class UseCase:
             module = self._load_file(where) if where.endswith(".py") else importlib.import_module(where)
             return getattr(module, name)
         except (ModuleNotFoundError, FileNotFoundError, AttributeError, ValueError) as error:
-            raise InputError(
-                f"The use case's `{role}: {self.spec[role]}` cannot be loaded: {error}."
-            ) from None
+            raise InputError(f"The use case's `{role}: {self.spec[role]}` cannot be loaded: {error}.") from None
 
     def _load_file(self, file: str) -> Any:
         path = (self.folder / file).resolve()
@@ -78,10 +72,7 @@ class UseCase:
     def options(self, config: Mapping[str, Any]) -> tuple[Settings, dict[str, Settings]]:
         """The `use_case` keys and the groups, typed by the build function's parameters."""
         build = self.function("build")
-        hints, parameters = (
-            typing.get_type_hints(build, include_extras=True),
-            inspect.signature(build).parameters,
-        )
+        hints, parameters = (typing.get_type_hints(build, include_extras=True), inspect.signature(build).parameters)
         fields: dict[str, Any] = {
             name: (
                 hints.get(name, Any if p.default in (p.empty, None) else type(p.default)),
@@ -90,9 +81,7 @@ class UseCase:
             for name, p in parameters.items()
             if name not in GROUPS
         }
-        given = {
-            key: value for key, value in {**self.spec, **config["use_case"]}.items() if key not in RESERVED
-        }
+        given = {key: value for key, value in {**self.spec, **config["use_case"]}.items() if key not in RESERVED}
         options = parse(create_model("Options", __base__=Settings, **fields), given, "use_case")
         groups = {"data": _variant("data", hints.get("data", Data), config.get("data", {}))}
         if "plant" in parameters:

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.errors import Unsupported
-from unify_cli.optimization.exclusive import branch, solve_lazily
-from unify_cli.optimization.highs import Highs, Limits, Solution
+from unify_cli.optimization.exclusive import solve_lazily
+from unify_cli.optimization.highs import Limits, Solution
 from unify_cli.optimization.presolve import with_ranges
 from unify_cli.optimization.program import Affine, Program, Structure, fastest
 from unify_cli.optimization.stage import NEXT
@@ -129,9 +129,7 @@ class Block:
             matrix.eliminate_zeros()
             starts = np.arange(futures * steps)[:, None, None] * self.columns
             pairs = (starts + stage.exclusive).reshape(-1, 2)
-            self._structures[futures, steps] = Structure(
-                matrix, np.tile(stage.integer, futures * steps), pairs
-            )
+            self._structures[futures, steps] = Structure(matrix, np.tile(stage.integer, futures * steps), pairs)
         return self._structures[futures, steps]
 
 

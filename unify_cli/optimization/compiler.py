@@ -87,8 +87,7 @@ class _Probe:
         self.rng = np.random.default_rng(0)
         self.inputs = Layout({name: low.shape for name, (low, _) in stage.ranges.items()})
         self.low, high = (
-            self.inputs.pack({name: ends[side][None] for name, ends in stage.ranges.items()}, 1)[0]
-            for side in (0, 1)
+            self.inputs.pack({name: ends[side][None] for name, ends in stage.ranges.items()}, 1)[0] for side in (0, 1)
         )
         self.width = np.where(high > self.low, high - self.low, np.maximum(abs(high), 1.0))
         # Powers of two keep the probes' arithmetic exact, so a slope of 1 comes out as 1.
@@ -137,9 +136,7 @@ class _Probe:
             or not np.array_equal(np.isinf(numbers_of(stage)), np.isinf(self.at_base))
         ):
             raise NotAffine(f"its variables or constraints change with {changed}")
-        if (stage.structure.matrix != reference.structure.matrix).nnz or (
-            stage.readout != reference.readout
-        ).nnz:
+        if (stage.structure.matrix != reference.structure.matrix).nnz or (stage.readout != reference.readout).nnz:
             raise NotAffine(f"a coefficient of a constraint or an output changes with {changed}")
         finite = np.isfinite(self.at_base)
         change = np.subtract(numbers_of(stage), self.at_base, out=np.zeros(len(finite)), where=finite)

@@ -66,9 +66,7 @@ class Corner:
             abs(reduced_costs[steps]), effects, (upper - lower)[steps], lower[basic], upper[basic], self.tags
         )
         parts = np.rint(np.vstack([values[basic], effects]) * order) % order
-        found = search.run(
-            values[basic], (parts @ self.mixes.T % order).astype(np.int64), order, self.packing, ceiling
-        )
+        found = search.run(values[basic], (parts @ self.mixes.T % order).astype(np.int64), order, self.packing, ceiling)
         if found is None:
             return None
         taken, values[basic] = found
@@ -77,17 +75,13 @@ class Corner:
 
 
 class _Search:
-    def __init__(
-        self, costs: Array, effects: Array, room: Array, lower: Array, upper: Array, tags: list[int]
-    ) -> None:
+    def __init__(self, costs: Array, effects: Array, room: Array, lower: Array, upper: Array, tags: list[int]) -> None:
         self.costs, self.effects, self.room, self.tags = costs, effects, room, tags
         self.lower, self.upper = lower - 1e-6, upper + 1e-6
         with np.errstate(divide="ignore", invalid="ignore"):
             prices = costs[:, None] / abs(effects)
         # The least cost of raising, and of lowering, each basic variable by one.
-        self.up, self.down = (
-            np.where(side * effects > 1e-9, prices, 1e9).min(axis=0, initial=1e9) for side in (1, -1)
-        )
+        self.up, self.down = (np.where(side * effects > 1e-9, prices, 1e9).min(axis=0, initial=1e9) for side in (1, -1))
 
     def run(
         self, vertex: Array, codes: Array, order: int, packing: Array, ceiling: float
@@ -154,16 +148,12 @@ def _group(codes: Array, costs: Array, order: int, packing: Array) -> tuple[int,
     while len(outside := (~np.isin(keys, elements @ packing)).nonzero()[0]):
         multiples = np.arange(1, order + 1)[:, None] * codes[outside[0]] % order
         count = int(np.isin(multiples @ packing, elements @ packing).argmax())
-        elements = np.vstack(
-            [elements, ((multiples[:count, None] + elements) % order).reshape(-1, codes.shape[1])]
-        )
+        elements = np.vstack([elements, ((multiples[:count, None] + elements) % order).reshape(-1, codes.shape[1])])
     elements = elements[np.argsort(elements @ packing)]
     index = elements @ packing  # zero comes first
     _, cheapest, same = np.unique(keys[1:], return_index=True, return_inverse=True)
     moves = index.searchsorted((elements[:, None] + codes[1:][cheapest]) % order @ packing)
     distance = np.where(index == 0, 0.0, np.inf)
-    while (
-        (shorter := (distance[moves] + costs[cheapest]).min(axis=1, initial=np.inf)) < distance - 1e-12
-    ).any():
+    while ((shorter := (distance[moves] + costs[cheapest]).min(axis=1, initial=np.inf)) < distance - 1e-12).any():
         distance = np.minimum(distance, shorter)
     return int(index.searchsorted(keys[0])), moves[:, same], distance

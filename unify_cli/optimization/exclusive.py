@@ -14,12 +14,10 @@ POSITIVE = 1e-7
 
 
 def violated(x: Array, pairs: Array) -> Array:
-    return (x.take(pairs, axis=0) > POSITIVE).all(axis=1)
+    return np.asarray((x.take(pairs, axis=0) > POSITIVE).all(axis=1))
 
 
-def branch(
-    solve: Solve, pairs: Array, cost: Array, lower: Array, upper: Array, hessian: Matrix = None
-) -> Solution:
+def branch(solve: Solve, pairs: Array, cost: Array, lower: Array, upper: Array, hessian: Matrix = None) -> Solution:
     """For a few pairs and a long batch: try a violated pair both ways, and keep the better."""
     solution = solve(cost, lower, upper)
     if not len(pairs):
@@ -27,7 +25,7 @@ def branch(
     broken = violated(solution.x, pairs)
     if not broken.any():
         return solution
-    where = broken.any(axis=0).nonzero()[0]
+    where = np.flatnonzero(broken.any(axis=0))
     twice = np.tile(where, 2)
     narrowed = upper[:, twice]
     narrowed[pairs[broken[:, where].argmax(axis=0)].T.ravel(), np.arange(len(twice))] = 0.0

@@ -135,13 +135,7 @@ class Highs:
 
 
 def solve_integer(
-    matrix: Matrix,
-    integer: Array,
-    cost: Array,
-    lower: Array,
-    upper: Array,
-    limits: Limits,
-    start: Array | None = None,
+    matrix: Matrix, integer: Array, cost: Array, lower: Array, upper: Array, limits: Limits, start: Array | None = None
 ) -> Solution:
     """One MILP, always from a cold start, so that ties do not depend on earlier solves."""
     stops = {"time_limit": limits.time_limit, "mip_rel_gap": limits.gap}
@@ -173,9 +167,7 @@ _STATUS = {
 }
 
 
-def _load(
-    matrix: Matrix, cost: Array, lower: Array, upper: Array, integer: Any, options: dict[str, Any]
-) -> Any:
+def _load(matrix: Matrix, cost: Array, lower: Array, upper: Array, integer: Any, options: dict[str, Any]) -> Any:
     highs = highspy._core._Highs()  # the Python subclass only adds a modelling layer, and is slower to make
     for name, value in ({"output_flag": False, "threads": 1} | options).items():
         if highs.setOptionValue(name, value) != highspy.HighsStatus.kOk:

@@ -15,7 +15,7 @@ from scipy import sparse
 from unify_cli.arrays import Array
 from unify_cli.errors import Unsupported
 from unify_cli.optimization.chain import Block, Chain
-from unify_cli.optimization.highs import Limits, Status, solve_integer
+from unify_cli.optimization.highs import Limits, solve_integer
 from unify_cli.optimization.kkt_start import search
 
 MOST_BASES = 20_000
@@ -64,9 +64,7 @@ class Kkt:
         slack = np.where(self.side > 0, most[:, self.bounded] - bound, bound - least[:, self.bounded])
         if not np.isfinite(slack).all():
             raise Unsupported("tuning needs big-M values, but a variable has no stated or implied bound.")
-        can_bind = (
-            np.where(self.side > 0, least[:, self.bounded] - bound, bound - most[:, self.bounded]) <= 1e-9
-        )
+        can_bind = np.where(self.side > 0, least[:, self.bounded] - bound, bound - most[:, self.bounded]) <= 1e-9
         objective = block.program.objective(flat.T).T[:, : self.own]
         largest = self._largest_multipliers(objective) * can_bind
         scale = DUAL_RANGE / max(largest.max(), 1e-12)
@@ -122,19 +120,10 @@ class Kkt:
         integer[first_binary : first_binary + binaries] = True
         cost = np.pad(chain.cost, (0, matrix.shape[1] - columns))
         path = search(
-            block.stage,
-            list(block.states.shapes),
-            self.virtual,
-            self.low,
-            self.high,
-            points,
-            state,
-            block.worth,
+            block.stage, list(block.states.shapes), self.virtual, self.low, self.high, points, state, block.worth
         )
         start = (
-            None
-            if path is None
-            else (path.reshape(stages, -1) @ normals.T - self.side * bound < 1e-7).ravel() * 1.0
+            None if path is None else (path.reshape(stages, -1) @ normals.T - self.side * bound < 1e-7).ravel() * 1.0
         )
         solution = solve_integer(matrix, integer, cost, lower, upper, limits, start)
         x = solution.x[:, 0]
@@ -145,9 +134,7 @@ class Kkt:
     def _implied_ranges(self, chain: Chain, numbers: dict[str, Array], state: Array) -> tuple[Array, Array]:
         """Bounds on every column and row of every stage, by propagating intervals along the chain."""
         block = self.block
-        least, most = (
-            numbers[side].reshape(chain.futures, chain.steps, -1).copy() for side in ("lower", "upper")
-        )
+        least, most = (numbers[side].reshape(chain.futures, chain.steps, -1).copy() for side in ("lower", "upper"))
         onward = block.program.readout[block.next_outputs].toarray()
         offsets = numbers["next"].reshape(chain.futures, chain.steps, -1)
         matrix, columns = self.values[block.columns :], block.columns
@@ -165,10 +152,7 @@ class Kkt:
                     high[:, column] = np.minimum(high[:, column], ends.max(axis=0))
             for row, coefficients in enumerate(matrix, columns):
                 row_low, row_high = _interval(coefficients, low[:, :columns], high[:, :columns])
-                low[:, row], high[:, row] = (
-                    np.maximum(low[:, row], row_low),
-                    np.minimum(high[:, row], row_high),
-                )
+                low[:, row], high[:, row] = (np.maximum(low[:, row], row_low), np.minimum(high[:, row], row_high))
             ends = np.zeros((2, chain.futures, len(onward)))
             for index, coefficients in enumerate(onward):
                 ends[:, :, index] = _interval(coefficients, low[:, :columns], high[:, :columns])
@@ -182,9 +166,7 @@ class Kkt:
         """For every basis of the stage, the map from its costs to the inequalities' multipliers."""
         candidates = np.union1d(self.bounded, self.equal)
         if math.comb(len(candidates), self.own) > MOST_BASES:
-            raise Unsupported(
-                f"tuning bounds the multipliers over all bases, and this stage has over {MOST_BASES}."
-            )
+            raise Unsupported(f"tuning bounds the multipliers over all bases, and this stage has over {MOST_BASES}.")
         maps = []
         for tight in itertools.combinations(candidates, self.own):
             normals = self.values[list(tight), : self.own]

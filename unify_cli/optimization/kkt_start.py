@@ -30,9 +30,7 @@ def search(
     state_inputs, virtual_inputs = program.inputs.indices(states), program.inputs.indices(virtual)
     next_outputs = program.outputs.indices(NEXT + name for name in states)
     onward, offset = program.readout[next_outputs].toarray(), program.offset[next_outputs]
-    shares = (
-        np.random.default_rng(0).permuted(np.tile(np.linspace(0, 1, CANDIDATES), (len(low), 1)), axis=1).T
-    )
+    shares = np.random.default_rng(0).permuted(np.tile(np.linspace(0, 1, CANDIDATES), (len(low), 1)), axis=1).T
     candidates = low + (high - low) * shares
     beam, paid, trail = np.broadcast_to(state, (1, futures, len(state))), np.zeros(1), []
     for step in range(steps):
@@ -43,9 +41,7 @@ def search(
         solution = solver.solve(program.objective(flat), program.lower(flat), program.upper(flat))
         coefficients = program.cost(flat)
         cost = np.where(
-            solution.status == Status.OPTIMAL,
-            (coefficients[:-1] * solution.x).sum(axis=0) + coefficients[-1],
-            np.inf,
+            solution.status == Status.OPTIMAL, (coefficients[:-1] * solution.x).sum(axis=0) + coefficients[-1], np.inf
         )
         total = np.repeat(paid, CANDIDATES) + cost.reshape(-1, futures).mean(axis=1)
         reached = (onward @ solution.x + offset(flat)).T.reshape(len(total), futures, -1)

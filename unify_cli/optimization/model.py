@@ -43,9 +43,7 @@ class Decision:
 class StageModel:
     """Holds solver state, so each thread needs its own. `relax` drops integrality, for training."""
 
-    def __init__(
-        self, guided: CompiledStage, plain: CompiledStage, limits: Limits, relax: bool = False
-    ) -> None:
+    def __init__(self, guided: CompiledStage, plain: CompiledStage, limits: Limits, relax: bool = False) -> None:
         """`guided` takes the virtual parameters; `plain` has those with a neutral value set to it."""
         self.guided, self.plain, self.limits = guided, plain, limits
         self.relax = relax and guided.program is not None  # a model that changes shape needs whole states
@@ -68,9 +66,7 @@ class StageModel:
         """The feasible controls nearest to these."""
         batch = _batch(controls)
         program, wanted = self._projection.program, self._projection.controls
-        nearest = self._projection.nearest(
-            program.inputs.pack(inputs, batch).T, wanted.pack(controls, batch).T
-        )
+        nearest = self._projection.nearest(program.inputs.pack(inputs, batch).T, wanted.pack(controls, batch).T)
         return Decision(wanted.unpack(nearest.x.T), nearest.status, nearest.gap)
 
     def slopes(self, inputs: Arrays, controls: Arrays | None = None) -> Arrays:
@@ -114,9 +110,7 @@ class StageModel:
         for i in range(_batch(inputs)):
             built = snapshot(stage.build(take(inputs, i)))
             if built.outputs.shapes != stage.example.outputs.shapes:
-                raise InputError(
-                    "The stage's controls, next state and report must keep their names and shapes."
-                )
+                raise InputError("The stage's controls, next state and report must keep their names and shapes.")
             if fixed is None:
                 parts.append(self._solve_once(built))
             elif not built.has_model:

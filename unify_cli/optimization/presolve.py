@@ -17,9 +17,7 @@ def with_ranges(program: Program) -> Program:
     for row in range(matrix.shape[0]):
         entries, index = slice(*matrix.indptr[row : row + 2]), columns + row
         coefficients = matrix.indices[entries].tobytes(), matrix.data[entries].tobytes()
-        has_lower, has_upper = (
-            bool(np.isfinite(side.constant[index])) for side in (program.lower, program.upper)
-        )
+        has_lower, has_upper = (bool(np.isfinite(side.constant[index])) for side in (program.lower, program.upper))
         partner = one_sided.pop((*coefficients, has_upper), None) if has_lower != has_upper else None
         if partner is not None:
             (lower_from if has_lower else upper_from)[partner] = index
@@ -29,9 +27,7 @@ def with_ranges(program: Program) -> Program:
         lower_from.append(index)
         upper_from.append(index)
     structure = replace(program.structure, matrix=matrix[np.array(lower_from[columns:], int) - columns])
-    return replace(
-        program, structure=structure, lower=program.lower[lower_from], upper=program.upper[upper_from]
-    )
+    return replace(program, structure=structure, lower=program.lower[lower_from], upper=program.upper[upper_from])
 
 
 class Presolve:

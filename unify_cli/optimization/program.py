@@ -91,9 +91,7 @@ class Program:
             return Affine(sparse.hstack([affine.slope, padding], format="csr"), affine.constant)
 
         offset = self.offset[rows]
-        tie = Affine(
-            sparse.hstack([-offset.slope, sparse.eye_array(len(rows))], format="csr"), -offset.constant
-        )
+        tie = Affine(sparse.hstack([-offset.slope, sparse.eye_array(len(rows))], format="csr"), -offset.constant)
         matrix = sparse.vstack([self.structure.matrix, self.readout[rows]], format="csr")
         return replace(
             self,

@@ -49,9 +49,7 @@ class Projection:
     def _rounded(self, point: Array, wanted: Array, lower: Array, upper: Array) -> Solution:
         """The nearest whole point within the bounds is the projection whenever it is feasible."""
         columns = self.readout.indices
-        controls = np.clip(np.rint(wanted), np.ceil(lower[columns]), np.floor(upper[columns])) + self.offset(
-            point
-        )
+        controls = np.clip(np.rint(wanted), np.ceil(lower[columns]), np.floor(upper[columns])) + self.offset(point)
         program, solver = self._fixing
         point = np.vstack([point, controls])
         solution = solver.solve(program.objective(point), program.lower(point), program.upper(point))

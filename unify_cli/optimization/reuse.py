@@ -88,9 +88,7 @@ class Reuse:
             if key is not None:
                 fits, x = self.regions[key].fit(cost, lower, upper)
                 solution.x[:, left[fits]] = x
-                self.recent_fits[key] = self.recent_fits.get(key, MEMORY * len(fits)) + (1 - MEMORY) * len(
-                    fits
-                )
+                self.recent_fits[key] = self.recent_fits.get(key, MEMORY * len(fits)) + (1 - MEMORY) * len(fits)
                 if done[0]:
                     patience = PATIENCE if len(fits) > 2 * FEW else patience - 1
                 done[fits] = True
@@ -99,11 +97,7 @@ class Reuse:
                 return solution
             if len(keep) < len(left):
                 left = left[keep]
-                cost, lower, upper = (
-                    cost.take(keep, axis=1),
-                    lower.take(keep, axis=1),
-                    upper.take(keep, axis=1),
-                )
+                cost, lower, upper = (cost.take(keep, axis=1), lower.take(keep, axis=1), upper.take(keep, axis=1))
         if len(left):
             solution.put(left, self.highs.solve_each(cost, lower, upper))
         return solution

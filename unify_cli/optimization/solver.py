@@ -69,13 +69,13 @@ class Solver:
         solution.status[~within & (solution.status <= Status.UNPROVED)] = Status.INFEASIBLE
 
     def _whole(self, x: Array) -> Array:
-        return (abs(x[self.integer] - np.rint(x[self.integer])) <= FEASIBILITY).all(axis=0)
+        return np.asarray((abs(x[self.integer] - np.rint(x[self.integer])) <= FEASIBILITY).all(axis=0))
 
     def _without_pairs(self, cost: Array, lower: Array, upper: Array) -> Solution:
         crossing = (lower - upper).max(initial=0)
         if crossing > FEASIBILITY / 2:
             possible = (lower - upper <= FEASIBILITY / 2).all(axis=0)
-            solution = Solution.empty(*cost.shape, Status.INFEASIBLE)
+            solution = Solution.empty(len(cost), cost.shape[1], Status.INFEASIBLE)
             if possible.any():
                 rest = self._without_pairs(cost[:, possible], lower[:, possible], upper[:, possible])
                 solution.put(possible, rest)
@@ -85,9 +85,7 @@ class Solver:
         if self.searches:
             # A relaxation that comes out whole is optimal, at a tenth of the time.
             settled = np.where(
-                solution.status == Status.OPTIMAL,
-                self._whole(solution.x),
-                solution.status == Status.INFEASIBLE,
+                solution.status == Status.OPTIMAL, self._whole(solution.x), solution.status == Status.INFEASIBLE
             )
             solution.x[self.integer] = np.rint(solution.x[self.integer])
             for i in (~settled).nonzero()[0]:
@@ -127,7 +125,7 @@ def _bounds_only(cost: Array, lower: Array, upper: Array) -> Solution:
     x = np.where(cost > 0, lower, np.where(cost < 0, upper, np.clip(0.0, lower, upper)))
     bounded = np.isfinite(x).all(axis=0)
     status = np.where(bounded, Status.OPTIMAL, Status.UNBOUNDED).astype(np.int8)
-    return Solution(np.where(bounded, x, 0.0), status, np.zeros(len(bounded)))
+    return Solution(np.where(bounded, x, 0.0), status, np.zeros(len(status)))
 
 
 def _tie_break(matrix: Matrix, lower: Array, upper: Array) -> tuple[Array, bool]:
@@ -142,7 +140,6 @@ def _tie_break(matrix: Matrix, lower: Array, upper: Array) -> tuple[Array, bool]
     row_pull = pull[columns:] / np.maximum(abs(matrix).sum(axis=1), 1.0) / 4
     free = (side[:columns] == 0).nonzero()[0]
     unique = not len(free) or (
-        len(free) <= min(matrix.shape[0], 500)
-        and np.linalg.matrix_rank(matrix[:, free].toarray()) == len(free)
+        len(free) <= min(matrix.shape[0], 500) and np.linalg.matrix_rank(matrix[:, free].toarray()) == len(free)
     )
     return (pull[:columns] + matrix.T @ row_pull)[:, None], bool(unique)

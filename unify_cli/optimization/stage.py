@@ -61,11 +61,7 @@ def snapshot(stage: Stage) -> Snapshot:
     if not isinstance(stage, Stage):
         raise InputError(f"The stage function must return a Stage, not {type(stage).__name__}.")
     model = stage.model
-    named = {
-        **stage.controls,
-        **{NEXT + name: value for name, value in stage.next_state.items()},
-        **stage.report,
-    }
+    named = {**stage.controls, **{NEXT + name: value for name, value in stage.next_state.items()}, **stage.report}
     shapes, outputs = {}, []
     for name, value in named.items():
         shapes[name], entries = _flattened(name, value)

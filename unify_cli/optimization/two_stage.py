@@ -104,9 +104,7 @@ class TwoStage:
         low = bounds(lower, lower.max(axis=1), np.zeros(len(width)), most)
         high = bounds(upper, upper.min(axis=1), width, np.full(len(rows), np.inf))
         copied_cost = per_scenario(cost, self.copied) * each[:, None] / count
-        objective = np.concatenate(
-            [cost[self.shared].mean(axis=1), self.price[row] * chance, copied_cost.ravel()]
-        )
+        objective = np.concatenate([cost[self.shared].mean(axis=1), self.price[row] * chance, copied_cost.ravel()])
         whole = program.structure.integer
         integer = np.concatenate(
             [whole[self.shared], np.zeros(len(row), bool), np.tile(whole[self.copied], len(first))]

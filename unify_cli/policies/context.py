@@ -40,10 +40,7 @@ class Context:
         return self.problem.forecaster.fit(self.problem.split.train, self.problem.uncertain)
 
     def block(self, stage: CompiledStage, method: str) -> Block:
-        worth = {
-            name: np.zeros(np.shape(state.initial)) + state.worth
-            for name, state in self.problem.state.items()
-        }
+        worth = {name: np.zeros(np.shape(state.initial)) + state.worth for name, state in self.problem.state.items()}
         return Block(stage.require_program(method), stage.controls, worth)
 
     def require_linear_cost(self, method: str) -> None:

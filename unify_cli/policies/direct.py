@@ -50,12 +50,8 @@ class SafetyLayer(PureRl):
     def fit(self, view: View) -> Arrays:
         # The constraints are those that can be seen: a hidden input is taken at its training mean.
         outcome = self.problem.split.train.outcome
-        return super().fit(view) | {
-            f"mean:{name}": outcome[name].mean(axis=(0, 1)) for name in self.problem.hidden
-        }
+        return super().fit(view) | {f"mean:{name}": outcome[name].mean(axis=(0, 1)) for name in self.problem.hidden}
 
     def act(self, model: StageModel, view: View, action: Array) -> Decision:
         hidden = {name: self.fitted[f"mean:{name}"][None] for name in self.problem.hidden}
-        return model.project(
-            self.problem.stage_inputs(view) | hidden, self.layout.unpack(self.proposal(action))
-        )
+        return model.project(self.problem.stage_inputs(view) | hidden, self.layout.unpack(self.proposal(action)))

@@ -36,9 +36,7 @@ class Mode:
         rng = np.random.default_rng(0)
         rows, steps = instances.every_step()
         chosen = np.sort(rng.permutation(len(rows))[:SAMPLED_STEPS])
-        return self.problem.view(
-            instances, rows[chosen], steps[chosen], self.problem.random_state(len(chosen), rng)
-        )
+        return self.problem.view(instances, rows[chosen], steps[chosen], self.problem.random_state(len(chosen), rng))
 
     def fit(self, view: View) -> Arrays:
         scale = FeatureScale.fit(self.raw_features(view), self.settings)
@@ -56,9 +54,7 @@ class Mode:
             return np.zeros((len(view), 1))
         features = np.asarray((observe or everything_in_view)(view), float)
         if features.ndim != 2 or len(features) != len(view):
-            raise InputError(
-                f"observe must return [batch, features] for a batch of {len(view)}, not {features.shape}."
-            )
+            raise InputError(f"observe must return [batch, features] for a batch of {len(view)}, not {features.shape}.")
         if not np.isfinite(features.sum()):
             raise InputError(
                 f"observe returns NaN or infinity, as feature {np.argwhere(~np.isfinite(features))[0, 1]}."
@@ -86,9 +82,7 @@ class Mode:
 
 
 def everything_in_view(view: View) -> Array:
-    return np.column_stack(
-        [*(view[name].reshape(len(view), -1) for name in view.names), view.step / view.steps]
-    )
+    return np.column_stack([*(view[name].reshape(len(view), -1) for name in view.names), view.step / view.steps])
 
 
 @dataclass

@@ -15,9 +15,7 @@ FEATURE_LIMIT = 10.0  # standard deviations
 
 class ModelSettings(Settings):
     name: Literal["mlp", "linear", "none"] = "mlp"
-    hidden: Annotated[list[Annotated[int, Field(ge=1, le=4096)]], Field(max_length=16)] = Field(
-        default=[32, 32]
-    )
+    hidden: Annotated[list[Annotated[int, Field(ge=1, le=4096)]], Field(max_length=16)] = Field(default=[32, 32])
     # Features by their training mean and deviation, or by their largest value as the paper does.
     features: Literal["standardised", "by-maximum"] = "standardised"
     # Stand-ins around a regression on the features, or around their plain mean as the paper does.
@@ -90,17 +88,11 @@ class Network:
 
     def arrays(self) -> Arrays:
         named = {f"weights:{i}": weight for i, weight in enumerate(self.weights)}
-        return (
-            named
-            | {f"biases:{i}": bias for i, bias in enumerate(self.biases)}
-            | {"output": np.array(self.output)}
-        )
+        return named | {f"biases:{i}": bias for i, bias in enumerate(self.biases)} | {"output": np.array(self.output)}
 
     @staticmethod
     def from_arrays(arrays: Arrays) -> "Network":
         depth = range(sum(name.startswith("weights:") for name in arrays))
         return Network(
-            [arrays[f"weights:{i}"] for i in depth],
-            [arrays[f"biases:{i}"] for i in depth],
-            str(arrays["output"]),
+            [arrays[f"weights:{i}"] for i in depth], [arrays[f"biases:{i}"] for i in depth], str(arrays["output"])
         )

@@ -5,8 +5,8 @@ import numpy as np
 from unify_cli.arrays import Array, Arrays
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.chain import Block
-from unify_cli.optimization.replanning import Replanning
 from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.optimization.replanning import Replanning
 from unify_cli.optimization.two_stage import TwoStage
 from unify_cli.policies.context import Context
 from unify_cli.simulation import Decide, Policy
@@ -61,9 +61,7 @@ class Planner(Policy):
             for lane, row in enumerate(view.rows):
                 futures = self.futures(instances[row])
                 certain = {name: values[[lane]] for name, values in inputs.items()}
-                decisions.append(
-                    self.two_stage.solve(certain | {name: futures[name][:, 0] for name in hidden})
-                )
+                decisions.append(self.two_stage.solve(certain | {name: futures[name][:, 0] for name in hidden}))
             return Decision.join(decisions)
 
         return decide
@@ -84,9 +82,7 @@ class Planner(Policy):
                 solutions.append(chains[row].decide(states[lane], now[lane]))
                 if step + 1 == view.steps[lane]:
                     del chains[row]
-            x, status, gap = (
-                np.concatenate([getattr(s, part) for s in solutions]) for part in ("x", "status", "gap")
-            )
+            x, status, gap = (np.concatenate([getattr(s, part) for s in solutions]) for part in ("x", "status", "gap"))
             return Decision(block.controls.unpack(x), status, gap)
 
         return decide

@@ -43,15 +43,11 @@ class Regression:
             )
         mean = basis @ weights * size
         constant = np.outer([1, 0, 0], np.maximum(((outcomes - mean) ** 2).mean(axis=0), 1e-12))
-        return Regression(
-            directions, weights * size, _variance(mean, outcomes) if kind == "mlp" else constant
-        )
+        return Regression(directions, weights * size, _variance(mean, outcomes) if kind == "mlp" else constant)
 
 
 def _basis(features: Array, directions: Array) -> Array:
-    return np.hstack(
-        [np.ones((len(features), 1)), features, np.tanh(features @ directions[:-1] + directions[-1])]
-    )
+    return np.hstack([np.ones((len(features), 1)), features, np.tanh(features @ directions[:-1] + directions[-1])])
 
 
 def _ridge(basis: Array, outcomes: Array, importance: Array, linear: int, kind: str) -> Array:
@@ -90,7 +86,7 @@ def _variance(mean: Array, outcomes: Array) -> Array:
         variance = np.maximum(factor * (law[0] + size * (law[1] + size * law[2])), floor)
         used = 1.0 if turn == 0 else factor
         terms = np.stack([(used * size**power / variance).ravel() for power in range(3)], axis=1)
-        triangle = np.linalg.qr(np.column_stack([terms, (squares / variance).ravel()]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.column_stack([terms, (squares / variance).ravel()]), mode="r"))
         law = nnls(triangle[:, :3], triangle[:, 3])[0]
         ratios = squares / np.maximum(law[0] + size * (law[1] + size * law[2]), floor)
         logs = np.log(np.maximum(ratios.mean(axis=0), 1e-12))

@@ -60,9 +60,7 @@ class Saved:
     def arrays_of(policy: Learned | Planner) -> Arrays:
         if isinstance(policy, Planner):
             return policy.fitted
-        return policy.mode.fitted | {
-            f"network:{name}": values for name, values in policy.network.arrays().items()
-        }
+        return policy.mode.fitted | {f"network:{name}": values for name, values in policy.network.arrays().items()}
 
     @staticmethod
     def layout_of(problem: Problem, mode: str) -> dict[str, Any]:
@@ -86,33 +84,23 @@ class Saved:
             if self.layout.get(name) != value:
                 trained, given = (str(part)[:200] for part in (self.layout.get(name), value))
                 raise InputError(
-                    f"The policy cannot serve this change of {name}: it was trained with {trained}, not {given}. Train again."
+                    f"The policy cannot serve this change of {name}: it was trained with {trained}, "
+                    f"not {given}. Train again."
                 )
-        members = {
-            name: self._member(problem, limits or self.limits, arrays)
-            for name, arrays in self.members.items()
-        }
+        members = {name: self._member(problem, limits or self.limits, arrays) for name, arrays in self.members.items()}
         return members[""] if "" in members else PerInstance(members)
 
     def _member(self, problem: Problem, limits: Limits, arrays: Arrays) -> Policy:
         mode = self.config["mode"]
         if mode not in LEARNED_MODES:
-            return Planner(
-                mode, Context(problem, limits, self.config["seed"], self.config["scenarios"]), arrays
-            )
-        network = Network.from_arrays(
-            {name.removeprefix("network:"): values for name, values in arrays.items()}
-        )
-        return Learned(
-            make_mode(mode, problem, parse(ModelSettings, self.config["model"], "model"), arrays), network
-        )
+            return Planner(mode, Context(problem, limits, self.config["seed"], self.config["scenarios"]), arrays)
+        network = Network.from_arrays({name.removeprefix("network:"): values for name, values in arrays.items()})
+        return Learned(make_mode(mode, problem, parse(ModelSettings, self.config["model"], "model"), arrays), network)
 
     def write(self, path: Path) -> None:
         header = vars(replace(self, members=list(self.members))) | {"format": FORMAT}  # type: ignore[arg-type]
         arrays = {
-            f"{i}/{name}": values
-            for i, member in enumerate(self.members.values())
-            for name, values in member.items()
+            f"{i}/{name}": values for i, member in enumerate(self.members.values()) for name, values in member.items()
         }
         storage.write_arrays(path, header | {"checksum": _checksum(arrays)}, arrays)
 
@@ -123,18 +111,15 @@ class Saved:
         header, arrays = storage.read_arrays(path)
         version = header.pop("format", None)
         if isinstance(version, int) and version > FORMAT:
-            raise InputError(
-                f"{path} has format {version}, and this unify reads up to {FORMAT}. Upgrade unify."
-            )
+            raise InputError(f"{path} has format {version}, and this unify reads up to {FORMAT}. Upgrade unify.")
         intact = header.pop("checksum", None) == _checksum(arrays)
         try:
             members = {
-                name: {
-                    key.split("/", 1)[1]: values for key, values in arrays.items() if key.startswith(f"{i}/")
-                }
+                name: {key.split("/", 1)[1]: values for key, values in arrays.items() if key.startswith(f"{i}/")}
                 for i, name in enumerate(header["members"])
             }
-            saved = Saved(**header | {"members": members})
+            header["members"] = members
+            saved = Saved(**header)
             complete = (
                 intact
                 and version == FORMAT

@@ -28,9 +28,7 @@ class Sequential(Mode):
         fitted = super().fit(view)
         if self.problem.hidden:
             train = self.problem.split.train
-            outcomes = {
-                name: at_step(train.outcome[name], view.rows, view.step) for name in self.problem.hidden
-            }
+            outcomes = {name: at_step(train.outcome[name], view.rows, view.step) for name in self.problem.hidden}
             features = FeatureScale(fitted["feature_mean"], fitted["feature_factor"])(self.raw_features(view))
             kind = self.settings.name if self.settings.stand_ins == "regression" else "none"
             regression = Regression.fit(features, self.stand_ins.pack(outcomes, len(view)), kind)
@@ -39,9 +37,9 @@ class Sequential(Mode):
 
     def expected(self, features: Array) -> tuple[Array, Array]:
         """The mean and spread of the hidden outcomes."""
-        return Regression(
-            *(self.fitted[f"regression:{part}"] for part in ("directions", "weights", "variance"))
-        )(features)
+        return Regression(*(self.fitted[f"regression:{part}"] for part in ("directions", "weights", "variance")))(
+            features
+        )
 
     def frame(self, view: View) -> dict[str, tuple[Any, Any]]:
         """The centre and spread of each virtual parameter."""

@@ -51,9 +51,7 @@ class Constant(Policy):
         if train.position is not None:  # shorter runs make a wider batch
             train = train.replacing(position=train.position + np.arange(len(train)) // self.LONGEST_RUN)
             problem = copy.copy(problem)  # a run that is cut starts within the state's range
-            problem.state = {
-                n: replace(s, initial=np.clip(s.initial, s.low, s.high)) for n, s in problem.state.items()
-            }
+            problem.state = {n: replace(s, initial=np.clip(s.initial, s.low, s.high)) for n, s in problem.state.items()}
         copies = train[np.tile(np.arange(len(train)), self.CANDIDATES)]
         model = self.problem.model(self.limits, relax=True)
         low = min(np.min(virtual.low) for virtual in problem.virtual.values())
@@ -82,6 +80,4 @@ class Constant(Policy):
 
 def _require_neutral(problem: Problem, method: str) -> None:
     if problem.hidden:
-        raise Unsupported(
-            f"{method} needs a neutral value for {problem.hidden[0]}, which stands in for an outcome."
-        )
+        raise Unsupported(f"{method} needs a neutral value for {problem.hidden[0]}, which stands in for an outcome.")

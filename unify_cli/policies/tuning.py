@@ -22,18 +22,14 @@ class Tuning(Policy):
         self.settings, problem = context.tuning or TuningSettings(), context.problem
         context.require_linear_cost("tuning")
         if problem.hidden:
-            raise Unsupported(
-                f"tuning serves virtual costs, and {problem.hidden[0]} stands in for an outcome."
-            )
+            raise Unsupported(f"tuning serves virtual costs, and {problem.hidden[0]} stands in for an outcome.")
         if problem.carries_over:
-            raise Unsupported(
-                "tuning plans each instance from the initial state, so it cannot serve carry-over."
-            )
+            raise Unsupported("tuning plans each instance from the initial state, so it cannot serve carry-over.")
         self.block = context.block(problem.guided, "tuning")
         self.low, self.high = (
-            problem.virtual_layout.pack(
-                {name: problem.guided.ranges[name][side][None] for name in problem.virtual}, 1
-            )[0]
+            problem.virtual_layout.pack({name: problem.guided.ranges[name][side][None] for name in problem.virtual}, 1)[
+                0
+            ]
             for side in (0, 1)
         )
         self.kkt = Kkt(self.block, list(problem.virtual), self.low, self.high, self.settings.margin)
@@ -50,9 +46,7 @@ class Tuning(Policy):
     def tune(self, instance: Instances) -> Tuned:
         points = scenario_points(self.block, instance, self.futures(instance))
         initial = self.block.states.pack(self.problem.initial_state(1), 1)[0]
-        return self.kkt.solve(
-            points, initial, Limits(time_limit=self.settings.time_limit, gap=self.settings.gap)
-        )
+        return self.kkt.solve(points, initial, Limits(time_limit=self.settings.time_limit, gap=self.settings.gap))
 
     def start(self, model: StageModel, instances: Instances) -> Decide:
         plans = [self.tune(instances[row]) for row in range(len(instances))]
@@ -60,9 +54,7 @@ class Tuning(Policy):
             raise Unsupported("tuning found no virtual costs that keep its margin. Lower tuning.margin.")
 
         def decide(view: View) -> Decision:
-            chosen = np.array(
-                [plans[row].virtual[step] for row, step in zip(view.rows, view.step, strict=True)]
-            )
+            chosen = np.array([plans[row].virtual[step] for row, step in zip(view.rows, view.step, strict=True)])
             virtual = self.problem.virtual_layout.unpack(chosen)
             decision = model.solve(self.problem.stage_inputs(view) | virtual)
             decision.virtual = virtual

@@ -13,8 +13,8 @@ MISSING = {
     "",
     "-",
     "--",
-    "–",
-    "—",
+    "\u2013",
+    "\u2014",
     "na",
     "n/a",
     "n.a.",
@@ -30,7 +30,7 @@ MISSING = {
 LARGEST = 1e12
 _SPELLINGS = {
     decimal: re.compile(
-        rf"[+-]?(([1-9]\d{{0,2}}([{thousands} '’]\d{{3}})+|\d+)(\{decimal}\d*)?|\{decimal}\d+)(e[+-]?\d+)?",
+        rf"[+-]?(([1-9]\d{{0,2}}([{thousands} '\u2019]\d{{3}})+|\d+)(\{decimal}\d*)?|\{decimal}\d+)(e[+-]?\d+)?",
         re.ASCII,
     )
     for decimal, thousands in ((".", ","), (",", "."))
@@ -42,9 +42,7 @@ def parse_numbers(texts: Array, decimal: str | None, place: Callable[[int], str]
     cleaned = [_cleaned(text) for text in texts]
     present = [index for index, text in enumerate(cleaned) if text not in MISSING]
     marks = [decimal] if decimal else list(_SPELLINGS)
-    misfit = {
-        mark: next((i for i in present if not _SPELLINGS[mark].fullmatch(cleaned[i])), None) for mark in marks
-    }
+    misfit = {mark: next((i for i in present if not _SPELLINGS[mark].fullmatch(cleaned[i])), None) for mark in marks}
     possible = [mark for mark in marks if misfit[mark] is None]
     if not possible:
         hopeless = (i for i in present if not any(_SPELLINGS[mark].fullmatch(cleaned[i]) for mark in marks))
@@ -58,17 +56,13 @@ def parse_numbers(texts: Array, decimal: str | None, place: Callable[[int], str]
         raise InputError(
             f"{place(second)}: {texts[second]!r} has another decimal mark than {texts[first]!r}. Use one throughout."
         )
-    unclear = (
-        next((i for i in present if "." in cleaned[i] or "," in cleaned[i]), None)
-        if len(possible) == 2
-        else None
-    )
+    unclear = next((i for i in present if "." in cleaned[i] or "," in cleaned[i]), None) if len(possible) == 2 else None
     if unclear is not None:
         raise InputError(
             f"{place(unclear)}: {texts[unclear]!r} may have a decimal mark or a thousands separator. "
             f"Set {key}=. or {key}=, to name the decimal mark."
         )
-    plain = str.maketrans(possible[0], ".", " '’" + ("," if possible[0] == "." else "."))  # noqa: RUF001
+    plain = str.maketrans(possible[0], ".", " '\u2019" + ("," if possible[0] == "." else "."))
     values = np.full(len(texts), np.nan)
     values[present] = [float(cleaned[index].translate(plain)) for index in present]
     if (huge := abs(values) > LARGEST).any():
@@ -78,11 +72,7 @@ def parse_numbers(texts: Array, decimal: str | None, place: Callable[[int], str]
 
 
 def _cleaned(text: str) -> str:
-    text = (
-        (text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2212", "-"))
-        .strip()
-        .lower()
-    )
+    text = (text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2212", "-")).strip().lower()
     if text[:1] == "(" and text[-1:] == ")":  # as accountants write a negative number
         return "-" + text[1:-1]
     return "-" + text[:-1] if text[-1:] == "-" and text[:1].isdigit() else text

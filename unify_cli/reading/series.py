@@ -29,9 +29,7 @@ class Stamps(TableFormat):
         try:
             return name and zoneinfo.ZoneInfo(name).key
         except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(
-                f"The time zone {name} is not known. Give one such as Europe/Zurich, or UTC."
-            ) from None
+            raise ValueError(f"The time zone {name} is not known. Give one such as Europe/Zurich, or UTC.") from None
 
     @staticmethod
     def names_time(key: str) -> bool:
@@ -74,11 +72,7 @@ class Series:
 
 def read_series(table: Table, columns: list[int], form: Stamps) -> Series:
     time_columns = _time_columns(table, form)
-    texts = (
-        table.cells[:, time_columns[0]]
-        if len(time_columns) == 1
-        else map(" ".join, table.cells[:, time_columns])
-    )
+    texts = table.cells[:, time_columns[0]] if len(time_columns) == 1 else map(" ".join, table.cells[:, time_columns])
     wall, offset = parse_stamps(
         list(texts), form.day_first, lambda row: table.place(row, time_columns[0]), table.prefix
     )
@@ -86,9 +80,7 @@ def read_series(table: Table, columns: list[int], form: Stamps) -> Series:
     if not naive.all():
         table.refuse(naive, time_columns, "has no UTC offset, though other stamps have.")
     elif form.timezone is None:
-        table.refuse(
-            naive, time_columns, f"has no UTC offset. Set {table.prefix}.timezone, such as Europe/Zurich."
-        )
+        table.refuse(naive, time_columns, f"has no UTC offset. Set {table.prefix}.timezone, such as Europe/Zurich.")
     ends = form.stamps == "end"
     stamp = wall if naive.all() else wall - offset.astype(int)
     length = _lengths(stamp, ends, table)
@@ -102,7 +94,8 @@ def read_series(table: Table, columns: list[int], form: Stamps) -> Series:
         table.refuse(
             skipped & ~np.isnan(values).all(axis=1),
             time_columns,
-            f"does not exist in {form.timezone}. Check {table.prefix}.timezone, and {table.prefix}.stamps (start or end).",
+            f"does not exist in {form.timezone}. Check {table.prefix}.timezone, and "
+            f"{table.prefix}.stamps (start or end).",
         )
         usable = ~skipped
     else:
@@ -111,9 +104,7 @@ def read_series(table: Table, columns: list[int], form: Stamps) -> Series:
     repairs = ["put its rows in time order"] * bool((np.diff(start[usable]) < 0).any())
     again = np.diff(start[order], prepend=start[order[0]] - 1) == 0
     before, clash = np.roll(values[order], 1, axis=0), np.zeros(len(start), bool)
-    clash[order] = again & ~((values[order] == before) | (np.isnan(values[order]) & np.isnan(before))).all(
-        axis=1
-    )
+    clash[order] = again & ~((values[order] == before) | (np.isnan(values[order]) & np.isnan(before))).all(axis=1)
     table.refuse(clash, time_columns, "appears twice, with different values.")
     repairs += [f"dropped {again.sum()} repeated rows"] * bool(again.any())
     order = order[~again]
@@ -147,16 +138,11 @@ def _lengths(stamps: Array, ends: bool, table: Table) -> Array:
         found = f"rows about {np.median(spacing):g} minutes apart" if len(spacing) else "one time stamp"
         raise InputError(f"{table.path} has {found}; steps of up to {LONGEST_STEP} minutes are needed.")
     run = np.cumsum(np.diff(spacing, prepend=0) != 0)
-    steady = ((np.bincount(run)[run] >= STEADY) & (spacing <= LONGEST_STEP)) | (
-        spacing == np.bincount(spacing[spacing <= LONGEST_STEP]).argmax()
-    ) & (np.bincount(run)[run] >= min(3, np.bincount(run).max()))
-    resolution = (
-        pd.Series(np.where(steady, spacing, np.nan)).ffill().bfill().fillna(spacing.min()).to_numpy(int)
-    )
+    in_a_row, usual = np.bincount(run)[run], np.bincount(spacing[spacing <= LONGEST_STEP]).argmax()
+    steady = (in_a_row >= np.where(spacing == usual, min(3, in_a_row.max()), STEADY)) & (spacing <= LONGEST_STEP)
+    resolution = pd.Series(np.where(steady, spacing, np.nan)).ffill().bfill().fillna(spacing.min()).to_numpy(int)
     resolution = np.minimum(resolution, spacing)
-    return (np.insert(resolution, 0, resolution[0]) if ends else np.append(resolution, resolution[-1]))[
-        position
-    ]
+    return (np.insert(resolution, 0, resolution[0]) if ends else np.append(resolution, resolution[-1]))[position]
 
 
 def _localised(wall: Array, form: Stamps) -> tuple[Array, Array]:

@@ -18,8 +18,7 @@ _CLOCK = re.compile(
     r"(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap]m)?\s*(z|utc|gmt)?\s*(?:([+-])(\d\d?):?(\d\d)?)?", re.ASCII
 )
 _DATE = re.compile(
-    r"(?:[a-z]+,?\s+(?=\w+\W+\w+\W+\d))?([a-z]+|\d{1,4})[-./ ,]+([a-z]+|\d{1,2})[-./ ,]+(\d{1,4})[t, ]*",
-    re.ASCII,
+    r"(?:[a-z]+,?\s+(?=\w+\W+\w+\W+\d))?([a-z]+|\d{1,4})[-./ ,]+([a-z]+|\d{1,2})[-./ ,]+(\d{1,4})[t, ]*", re.ASCII
 )
 
 
@@ -31,12 +30,8 @@ def parse_stamps(
         return _from_numbers(texts, place)
     # Dates and clock times repeat, so each distinct one is parsed once.
     cuts = [found.start() if (found := _CLOCK_START.search(text)) else len(text) for text in texts]
-    date_codes, dates = pd.factorize(
-        np.array([text[:cut] for text, cut in zip(texts, cuts, strict=True)], object)
-    )
-    clock_codes, clocks = pd.factorize(
-        np.array([text[cut:] for text, cut in zip(texts, cuts, strict=True)], object)
-    )
+    date_codes, dates = pd.factorize(np.array([text[:cut] for text, cut in zip(texts, cuts, strict=True)], object))
+    clock_codes, clocks = pd.factorize(np.array([text[cut:] for text, cut in zip(texts, cuts, strict=True)], object))
 
     def refuse(codes: Array, code: int, why: str) -> InputError:
         row = int(np.argmax(codes == code))
@@ -45,9 +40,7 @@ def parse_stamps(
     days = _days(list(dates), day_first, lambda code, why: refuse(date_codes, code, why), prefix)
     times = [_clock(clock) for clock in clocks]
     if None in times:
-        raise refuse(
-            clock_codes, times.index(None), "has no readable time. Write it as 14:30, or 14:30+01:00."
-        )
+        raise refuse(clock_codes, times.index(None), "has no readable time. Write it as 14:30, or 14:30+01:00.")
     minutes, offsets = np.array(times).T
     return days[date_codes] * DAY + minutes.astype(int)[clock_codes], offsets[clock_codes]
 
@@ -61,13 +54,7 @@ def _clock(text: str) -> tuple[float, float] | None:
     hour, minute, second, half, utc, sign, offset_hours, offset_minutes = found.groups()
     hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
     minutes = round(60 * hours + int(minute) + float((second or "0").replace(",", ".")) / 60)
-    offset = (
-        int(f"{sign}1") * (60 * int(offset_hours) + int(offset_minutes or 0))
-        if sign
-        else 0
-        if utc
-        else np.nan
-    )
+    offset = int(f"{sign}1") * (60 * int(offset_hours) + int(offset_minutes or 0)) if sign else 0 if utc else np.nan
     return (
         None
         if int(minute) > 59 or minutes > DAY or (half and int(hour) > 12) or abs(offset) > 14 * 60
@@ -75,33 +62,24 @@ def _clock(text: str) -> tuple[float, float] | None:
     )
 
 
-def _days(
-    dates: list[str], day_first: bool | None, refuse: Callable[[int, str], InputError], prefix: str
-) -> Array:
+def _days(dates: list[str], day_first: bool | None, refuse: Callable[[int, str], InputError], prefix: str) -> Array:
     readings: dict[bool, list[int | None]] = {
         first: [] for first in ((True, False) if day_first is None else (day_first,))
     }
     for code, text in enumerate(dates):
         found = _DATE.fullmatch(text.strip().lower())
-        if (
-            found
-            and day_first is None
-            and "".join(found.groups()).isdigit()
-            and max(map(len, found.groups())) < 4
-        ):
+        if found and day_first is None and "".join(found.groups()).isdigit() and max(map(len, found.groups())) < 4:
             raise refuse(
-                code,
-                f"has a two-digit year, which is read as coming last once {prefix}.day_first is true or false.",
+                code, f"has a two-digit year, which is read as coming last once {prefix}.day_first is true or false."
             )
         for first, days in readings.items():
-            days.append(_day(*found.groups(), first) if found else None)  # type: ignore[call-arg]
+            days.append(_day(found[1], found[2], found[3], first) if found else None)
         if all(days[-1] is None for days in readings.values()):
             raise refuse(code, "is not a date and time, such as 2024-03-31 14:30.")
     possible = [days for days in readings.values() if None not in days]
     if not possible:
         raise refuse(
-            max(days.index(None) for days in readings.values()),
-            "has day and month in another order than earlier rows.",
+            max(days.index(None) for days in readings.values()), "has day and month in another order than earlier rows."
         )
     if possible[0] != possible[-1]:
         code = next(code for code, (one, other) in enumerate(zip(*possible, strict=True)) if one != other)
@@ -126,9 +104,7 @@ def _day(one: str, two: str, three: str, day_first: bool) -> int | None:
 
 def _from_numbers(texts: list[str], place: Callable[[int], str]) -> tuple[Array, Array]:
     """A spreadsheet's serial days, or Unix seconds or milliseconds. The ranges do not overlap."""
-    values = np.asarray(
-        pd.to_numeric([text.strip().replace(",", ".") for text in texts], errors="coerce"), float
-    )
+    values = np.asarray(pd.to_numeric([text.strip().replace(",", ".") for text in texts], errors="coerce"), float)
     for low, high, minutes, start, offset in (
         (30e3, 80e3, DAY, 25569, np.nan),
         (3e8, 5e9, 1 / 60, 0, 0),

@@ -41,7 +41,8 @@ def read_text(path: Path, encoding: str | None = None, key: str = "data.encoding
         text = "\0"
     if "\0" in text:
         raise InputError(
-            f"{path} is not {encoding or 'UTF-8'} text. Save it as CSV in UTF-8, or set {key}, such as cp1252 or utf-16."
+            f"{path} is not {encoding or 'UTF-8'} text. Save it as CSV in UTF-8, or set {key}, "
+            "such as cp1252 or utf-16."
         )
     if not text.strip():
         raise InputError(f"{path} is empty.")
@@ -49,9 +50,7 @@ def read_text(path: Path, encoding: str | None = None, key: str = "data.encoding
 
 
 class Table:
-    def __init__(
-        self, path: Path, form: TableFormat, is_wanted: Callable[[str], bool], prefix: str = "data"
-    ) -> None:
+    def __init__(self, path: Path, form: TableFormat, is_wanted: Callable[[str], bool], prefix: str = "data") -> None:
         """The header is the row with the most wanted names; `is_wanted` gets them simplified."""
         self.path, self.form, self.prefix = path, form, prefix
         text = read_text(path, form.encoding, f"{prefix}.encoding")
@@ -94,15 +93,11 @@ class Table:
             found = [index for index in range(len(self.keys)) if matches(index) in (name, wanted)]
             if found:
                 return self.one(found, name, key)
-        return self.one(
-            [index for index, other in enumerate(self.keys) if other.startswith(wanted + "_")], name, key
-        )
+        return self.one([index for index, other in enumerate(self.keys) if other.startswith(wanted + "_")], name, key)
 
     def one(self, found: Sequence[int], name: str, key: str) -> int:
         if len(found) != 1:
-            listed = ", ".join(
-                repr(self.names[index][:60]) for index in list(found or range(len(self.names)))[:20]
-            )
+            listed = ", ".join(repr(self.names[index][:60]) for index in list(found or range(len(self.names)))[:20])
             raise InputError(
                 f"{self.path} has {'several columns' if found else 'no column'} for {name}. {key}: {listed}."
             )
@@ -126,9 +121,7 @@ class Table:
         """Name the first cell that `wrong`, [rows, columns], marks."""
         if wrong.any():
             row, column = np.argwhere(wrong.reshape(len(wrong), -1))[0]
-            raise InputError(
-                f"{self.place(row, columns[column])}: {self.cells[row, columns[column]][:40]!r} {why}"
-            )
+            raise InputError(f"{self.place(row, columns[column])}: {self.cells[row, columns[column]][:40]!r} {why}")
 
     def _rows(self, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
@@ -138,9 +131,7 @@ class Table:
                 if joined and not (len(cells) == 1 and joined.startswith(("#", "sep="))):
                     yield reader.line_num, cells
         except csv.Error as error:
-            raise InputError(
-                f"{self.path}, line {reader.line_num}: {error}. Look for an unclosed quote."
-            ) from None
+            raise InputError(f"{self.path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
 
     def _evidence(self, text: str, separator: str, is_wanted: Callable[[str], bool]) -> tuple[int, bool]:
         """The right separator splits a header into wanted names, and as many cells as the rows below it."""

@@ -64,18 +64,12 @@ def gather(root: Path) -> tuple[list[Setting], list[str]]:
             setting.seeds.add(seed)
             if record["status"] == "finished":
                 curve = folder.table("learning_curve") if "learning_curve.csv" in record["files"] else None
-                run = Finished(
-                    record, folder.table("summary").set_index("method"), folder.table("costs"), curve
-                )
+                run = Finished(record, folder.table("summary").set_index("method"), folder.table("costs"), curve)
                 run.summary.loc[config["mode"]], run.costs[["method", "cost"]]
                 setting.runs[seed] = run
             else:
                 error = path.with_name("error.txt")
-                why = (
-                    ": " + error.read_text(encoding="utf-8").strip().splitlines()[-1]
-                    if error.exists()
-                    else ""
-                )
+                why = ": " + error.read_text(encoding="utf-8").strip().splitlines()[-1] if error.exists() else ""
                 notes.append(f"{name} did not finish ({record['status']}){why}")
         except (ValueError, KeyError, TypeError, OSError, IndexError, yaml.YAMLError) as error:
             notes.append(f"{name} cannot be read and is left out: {error}")
@@ -121,9 +115,7 @@ def _row(setting: Setting, task: int, expected: set[int]) -> dict[str, Any]:
     }
     row |= {"seeds": len(runs), "missing_seeds": " ".join(map(str, sorted(expected - setting.runs.keys())))}
     for name in ("cost", "failure_rate"):
-        row[f"validation_{name}"] = pd.Series(
-            [run.record["validation"].get(name) for run in runs], dtype=float
-        ).mean()
+        row[f"validation_{name}"] = pd.Series([run.record["validation"].get(name) for run in runs], dtype=float).mean()
     if not runs:
         return row
     own = pd.DataFrame([run.summary.loc[method] for run in runs])
@@ -134,9 +126,7 @@ def _row(setting: Setting, task: int, expected: set[int]) -> dict[str, Any]:
     for baseline in runs[0].summary.index.drop(method):
         # Each instance's difference is averaged over the seeds, and the interval is over the instances.
         differences = pd.DataFrame([_difference(run.costs, method, baseline) for run in runs]).mean()
-        row[f"vs_{baseline}"], row[f"vs_{baseline}_low"], row[f"vs_{baseline}_high"] = interval(
-            differences.to_numpy()
-        )
+        row[f"vs_{baseline}"], row[f"vs_{baseline}_low"], row[f"vs_{baseline}_high"] = interval(differences.to_numpy())
     return row
 
 

@@ -33,15 +33,7 @@ PACKAGES = (
     "hydra-core",
 )
 OWN_FILES = (
-    *(
-        "config.yaml",
-        "policy.npz",
-        "summary.csv",
-        "summary.txt",
-        "costs.csv",
-        "schedule.csv",
-        "learning_curve.csv",
-    ),
+    *("config.yaml", "policy.npz", "summary.csv", "summary.txt", "costs.csv", "schedule.csv", "learning_curve.csv"),
     *("test_curve.csv", "equal_time.csv", "plots", "error.txt", "infeasible.lp", ".sweep"),
 )
 
@@ -77,9 +69,7 @@ class RunFolder:
             record = dict(json.loads(path.read_bytes()))
             newer, _ = record["format"] > FORMAT, (record["identity"], record["status"])
         except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{path} is damaged or was not written by unify. Choose another folder."
-            ) from None
+            raise InputError(f"{path} is damaged or was not written by unify. Choose another folder.") from None
         if newer:
             raise InputError(f"{path} was written by a newer unify. Upgrade unify.")
         return record
@@ -109,17 +99,13 @@ class RunFolder:
     def _refuse_others(self, identity: str) -> dict[str, Any] | None:
         record = self.record()
         if record is not None and record["identity"] != identity:
-            raise InputError(
-                f"{self.path} holds a run with another config or other data. Choose another output_dir."
-            )
+            raise InputError(f"{self.path} holds a run with another config or other data. Choose another output_dir.")
         if (
             record is None
             and (found := [name for name in OWN_FILES if (self.path / name).exists()])
             and self.record() is None
         ):
-            raise InputError(
-                f"{self.path} holds {found[0]}, which is not from this run. Choose another output_dir."
-            )
+            raise InputError(f"{self.path} holds {found[0]}, which is not from this run. Choose another output_dir.")
         return record
 
     def begin(self, config: Mapping[str, Any], record: Mapping[str, Any]) -> None:
@@ -131,23 +117,17 @@ class RunFolder:
             "versions": versions,
         }
         self._mark("running")
-        storage.write(
-            self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
-        )
+        storage.write(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
         for stale in (self.path / "error.txt", self.path / "infeasible.lp", *self.path.rglob(".*.partial")):
             stale.unlink(missing_ok=True)
 
     def finish(self, results: Results, with_plots: bool) -> None:
         frames = {"summary": results.summary, "costs": results.costs} | results.tables
-        files: dict[str, str | bytes] = {
-            f"{name}.csv": tables.to_csv(frame) for name, frame in frames.items()
-        }
+        files: dict[str, str | bytes] = {f"{name}.csv": tables.to_csv(frame) for name, frame in frames.items()}
         table = results.summary[results.printed].dropna(axis=1, how="all")
         files["summary.txt"] = "\n".join([tables.to_text(table), "", *results.notes]).rstrip() + "\n"
         if with_plots:
-            files |= {
-                f"plots/{name}.png": plots.render(draw)["png"] for name, draw in results.figures.items()
-            }
+            files |= {f"plots/{name}.png": plots.render(draw)["png"] for name, draw in results.figures.items()}
         for name, content in files.items():
             storage.write(self.path / name, content)
         validation = {name: None if pd.isna(value) else value for name, value in results.validation.items()}
@@ -161,9 +141,7 @@ class RunFolder:
 
     def _mark(self, status: str, **more: Any) -> None:
         record = self._record | {"status": status} | more
-        storage.write(
-            self.path / "run.json", json.dumps(record, indent=2, default=str, ensure_ascii=False) + "\n"
-        )
+        storage.write(self.path / "run.json", json.dumps(record, indent=2, default=str, ensure_ascii=False) + "\n")
 
 
 def write_derived(folder: Path, files: Mapping[str, str | bytes]) -> None:

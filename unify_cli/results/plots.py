@@ -43,11 +43,7 @@ STYLE = {
 
 def colour(method: str) -> str:
     spare = ("#AA4499", "#117733", "#88CCEE", "#CC6677")
-    return (
-        COLOURS.get(method)
-        or COLOURS.get(method.rstrip("-0123456789"))
-        or spare[zlib.crc32(method.encode()) % 4]
-    )
+    return COLOURS.get(method) or COLOURS.get(method.rstrip("-0123456789")) or spare[zlib.crc32(method.encode()) % 4]
 
 
 def new_figure(
@@ -81,9 +77,7 @@ def log_scale(axes: Any, which: str) -> None:
     axis = getattr(axes, f"{which}axis")
     low, high = sorted(axis.get_view_interval())
     axis.set_major_locator(
-        LogLocator(
-            subs=(1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
-        )
+        LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7))
     )
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
@@ -95,9 +89,7 @@ def learning_curve(curve: pd.DataFrame, method: str) -> Any:
     axes[0, 0].plot(curve["seconds"], curve["validation_cost"], "o-", color=colour(method), markersize=3)
     axes[0, 0].set(ylabel="Mean validation cost", title=f"Learning curve of {method}")
     if fails:
-        axes[1, 0].plot(
-            curve["seconds"], 100 * curve["failure_rate"], "o-", color=colour(method), markersize=3
-        )
+        axes[1, 0].plot(curve["seconds"], 100 * curve["failure_rate"], "o-", color=colour(method), markersize=3)
         axes[1, 0].set(ylabel="Failed episodes (%)")
     axes[-1, 0].set(xlabel="Training time (s)")
     return figure

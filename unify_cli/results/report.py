@@ -54,38 +54,29 @@ def write(root: Path, target: Path) -> str:
         body.append(f"<h2>Plots{f' of task {task}' * (table['task'].nunique() > 1)}</h2>")
         best_first = rows.sort_values("validation_cost")["setting"][:MOST_CURVES]
         curves = [
-            s
-            for s in settings
-            if s.label in set(best_first) and s.config["trainer"] and "evaluated" not in s.request
+            s for s in settings if s.label in set(best_first) and s.config["trainer"] and "evaluated" not in s.request
         ]
         draws = {"Test cost by setting": partial(_draw_costs, rows)} | (
             {"Learning curves": partial(_draw_curves, curves)} if curves else {}
         )
         for title, draw in draws.items():
-            body.append(
-                f'<img alt="{title}" src="data:image/png;base64,{base64.b64encode(plots.render(draw)["png"]).decode()}">'
-            )
+            image = base64.b64encode(plots.render(draw)["png"]).decode()
+            body.append(f'<img alt="{title}" src="data:image/png;base64,{image}">')
     files = {
         "report.csv": tables.to_csv(table),
-        "report.md": "\n".join(
-            f"## {title}\n\n{tables.to_markdown(part, notes)}" for title, part, notes in parts
-        ),
+        "report.md": "\n".join(f"## {title}\n\n{tables.to_markdown(part, notes)}" for title, part, notes in parts),
         "report.tex": "\n\\bigskip\n\n".join(tables.to_latex(part, notes) for _, part, notes in parts),
         "report.html": PAGE.format(title=html.escape(root.name), body="\n".join(body)),
     }
     write_derived(target, files)
     text = [tables.to_text(part) + "\n" for _, part, _ in parts]
-    return "\n".join(
-        [*text, *problems, f"The report is in {target / 'report.html'}, and as .csv, .md and .tex"]
-    )
+    return "\n".join([*text, *problems, f"The report is in {target / 'report.html'}, and as .csv, .md and .tex"])
 
 
 def _with_interval(table: pd.DataFrame, column: str) -> list[str]:
     halves = table[f"{column}_high"] - table[column]
     return [
-        " ± ".join(
-            tables.shown(float(number), column, like=mean) for number in (mean, half) if pd.notna(number)
-        )
+        " ± ".join(tables.shown(float(number), column, like=mean) for number in (mean, half) if pd.notna(number))
         for mean, half in zip(table[column], halves, strict=True)
     ]
 
@@ -96,9 +87,7 @@ def _overview(table: pd.DataFrame) -> pd.DataFrame:
     columns |= {"missing_seeds": table["missing_seeds"]} if table["missing_seeds"].any() else {}
     columns |= {"validation_cost": table["validation_cost"]}
     columns |= {
-        name: _with_interval(table, name)
-        for name in WITH_INTERVAL
-        if name in table and table[name].notna().any()
+        name: _with_interval(table, name) for name in WITH_INTERVAL if name in table and table[name].notna().any()
     }
     columns |= {"failed": table["failed"]} if table["failed"].any() else {}
     return pd.DataFrame(columns | {name: table[name] for name in ("train_seconds", "decide_ms")})
@@ -151,13 +140,9 @@ def _draw_curves(settings: list[Setting]) -> Any:
             color=plots.colour(method),
             label=_wrapped(setting.label),
         )
-        axes.fill_between(
-            mean["seconds"], cost.min(), cost.max(), color=plots.colour(method), alpha=0.15, linewidth=0
-        )
+        axes.fill_between(mean["seconds"], cost.min(), cost.max(), color=plots.colour(method), alpha=0.15, linewidth=0)
     axes.set(
-        xlabel="Training time (s)",
-        ylabel="Mean validation cost",
-        title="Learning curves, with the range over seeds",
+        xlabel="Training time (s)", ylabel="Mean validation cost", title="Learning curves, with the range over seeds"
     )
     figure.legend(loc="outside lower center", ncols=2)
     return figure

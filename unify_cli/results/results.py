@@ -37,22 +37,11 @@ class Results:
         self.figures: dict[str, Draw] = {"cost_by_method": partial(plots.cost_by_method, self)}
         self.costs = pd.concat([self._costs(name) for name in shown], ignore_index=True)
         self.summary = pd.DataFrame([self._summary(name) for name in shown])
-        self.printed = [
-            "method",
-            "instances",
-            "mean_cost",
-            "ratio",
-            "gap",
-            "failed",
-            "train_seconds",
-            "decide_ms",
-        ]
+        self.printed = ["method", "instances", "mean_cost", "ratio", "gap", "failed", "train_seconds", "decide_ms"]
         fewest = int(self.summary["instances"].min())
         if fewest < len(self.instances) and "oracle" in rollouts:
             oracle = self.cost("oracle")[:fewest]
-            self.add_column(
-                f"gap_first_{fewest}", lambda name: compare(self.cost(name)[:fewest], oracle)["gap"]
-            )
+            self.add_column(f"gap_first_{fewest}", lambda name: compare(self.cost(name)[:fewest], oracle)["gap"])
         for row in self.summary[self.summary["unproved"] > 0].itertuples():
             bound = " Its cost is the proved lower bound." if row.method == "oracle" else ""
             self.notes.append(
@@ -72,11 +61,7 @@ class Results:
 
     def _costs(self, method: str) -> pd.DataFrame:
         result = self.rollouts[method]
-        columns = {
-            "method": method,
-            "instance": self.instances.names[: len(result.cost)],
-            "cost": self.cost(method),
-        }
+        columns = {"method": method, "instance": self.instances.names[: len(result.cost)], "cost": self.cost(method)}
         return pd.DataFrame(columns | {"feasible": ~result.failed, "unproved": result.unproved})
 
     def _summary(self, method: str) -> dict[str, Any]:

@@ -27,11 +27,7 @@ def to_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(text: Any) -> Any:
-        return (
-            "'" + text
-            if isinstance(text, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text)
-            else text
-        )
+        return "'" + text if isinstance(text, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
     table = table.rename(columns=inert)
     for name, column in table.items():

@@ -23,9 +23,7 @@ class Reward(Settings):
 
     shaped: bool = True  # relative to doing nothing, with the change in the state's value, scaled to about 1
     delayed: bool = False  # all of it at the last step
-    failure: Positive | None = (
-        None  # the price of a broken constraint; by default it grows with the steps left
-    )
+    failure: Positive | None = None  # the price of a broken constraint; by default it grows with the steps left
 
 
 class Arena:
@@ -40,9 +38,7 @@ class Arena:
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Arrays]:
         """Random instances, and states to start them in."""
         state = (
-            self.problem.random_state(count, rng)
-            if self.problem.carries_over
-            else self.problem.initial_state(count)
+            self.problem.random_state(count, rng) if self.problem.carries_over else self.problem.initial_state(count)
         )
         return rng.integers(len(self.instances), size=count), state
 
@@ -87,18 +83,14 @@ class Arena:
             reward = self.unpaid * ended
         if self.mode.may_fail:
             reward[failed] = (
-                -self.reward.failure / self.scale
-                if self.reward.failure
-                else -FAILURE * (1 + steps_left[failed])
+                -self.reward.failure / self.scale if self.reward.failure else -FAILURE * (1 + steps_left[failed])
             )
         return reward, ended
 
     def _costs(self, action: Array) -> tuple[Array, Array, Array]:
         view, mode = self.view, self.mode
         decision = mode.act(self.model, view, action)
-        decision, cost, state = carry_out(
-            self.problem, self.model, self.instances, view, decision, mode.may_fail
-        )
+        decision, cost, state = carry_out(self.problem, self.model, self.instances, view, decision, mode.may_fail)
         failed = decision.status > Status.UNPROVED
         ended = failed | (view.step + 1 == view.steps)
         if ended.any():
@@ -126,9 +118,7 @@ class Arena:
         idle = self.problem.idle
         if not idle:
             return np.zeros((len(self.instances), self.instances.horizon))
-        rule = Rule(
-            lambda view: {name: np.full((len(view), *np.shape(value)), value) for name, value in idle.items()}
-        )
+        rule = Rule(lambda view: {name: np.full((len(view), *np.shape(value)), value) for name, value in idle.items()})
         rule.may_fail = True
         return np.nan_to_num(
             rollout(self.problem, self.model, rule, self.instances.replacing(position=None)).steps["cost"]

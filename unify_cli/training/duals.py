@@ -14,7 +14,7 @@ from unify_cli.errors import Unsupported
 from unify_cli.instances import View
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.sequential import REACH, Sequential
-from unify_cli.settings import Count, NonNegative, Positive
+from unify_cli.settings import Batch, Count, NonNegative, Positive
 from unify_cli.training.descent import Descent
 from unify_cli.training.trainer import Checkpoint, Trainer, Training
 
@@ -40,7 +40,7 @@ class Duals(Trainer):
     name: str = "duals"
     steps: Count = 12_000
     checks: Count = 10
-    batch: Count = 16
+    batch: Batch = 16
     learning_rate: Positive = 0.01
     # Charged where an entry comes free with others, as a share of the mean dual. It keeps that entry slack,
     # so that rounding it up buys nothing, and it makes the integer solves easier.
@@ -51,9 +51,7 @@ class Duals(Trainer):
             return reason
         program = mode.problem.guided.require_program(self.name)
         in_objective = program.objective.depends_on(program.inputs.indices(mode.problem.hidden)).any()
-        return (
-            "it needs stand-ins for right-hand sides, and these enter the objective" if in_objective else None
-        )
+        return "it needs stand-ins for right-hand sides, and these enter the objective" if in_objective else None
 
     def train(self, training: Training) -> None:
         fit = _Fit(self, training)
@@ -69,12 +67,7 @@ class Duals(Trainer):
 class _Fit:
     def __init__(self, settings: Duals, training: Training) -> None:
         assert isinstance(training.mode, Sequential)
-        self.settings, self.training, self.mode, self.problem = (
-            settings,
-            training,
-            training.mode,
-            training.problem,
-        )
+        self.settings, self.training, self.mode, self.problem = (settings, training, training.mode, training.problem)
         self.train, self.layout = self.problem.split.train, self.mode.layout
         self.everything = self._view(np.arange(len(self.train)))
         self.features = self.mode.features(self.everything)
@@ -90,9 +83,7 @@ class _Fit:
         every = math.ceil(2 * updates / settings.checks)
         for update in range(1, updates + 1):
             rows = training.rng.integers(len(self.train), size=settings.batch)
-            rows = rows[
-                np.argsort(self.mean[rows].sum(axis=1))
-            ]  # alike rows in turn: each solve warms the next
+            rows = rows[np.argsort(self.mean[rows].sum(axis=1))]  # alike rows in turn: each solve warms the next
             view = self._view(rows)
             layers = descent.network.layers(self.features[rows])
             inputs = self.problem.stage_inputs(view) | self.mode.virtual(view, layers[-1])
@@ -124,15 +115,12 @@ class _Fit:
         sorted_errors = [np.sort(errors[pool == index]) for index in range(count)]
 
         view = self._view(np.arange(min(len(self.train), 8)))
-        inputs = self.problem.stage_inputs(view) | self.mode.virtual(
-            view, np.zeros((len(view), self.layout.size))
-        )
+        inputs = self.problem.stage_inputs(view) | self.mode.virtual(view, np.zeros((len(view), self.layout.size)))
         solved = self.training.model.slopes(inputs) | inputs
         centre, far = self.mean[view.rows], 100 * (self.spread[view.rows] + abs(self.mean).max())
         try:
             below, above = (
-                self._recourse_duals(solved, self.layout.unpack(centre + side * far)).mean(axis=0)
-                for side in (-1, 1)
+                self._recourse_duals(solved, self.layout.unpack(centre + side * far)).mean(axis=0) for side in (-1, 1)
             )
         except Unsupported:  # the recourse cannot meet extreme outcomes
             return self.observed

@@ -5,15 +5,15 @@ import math
 import numpy as np
 
 from unify_cli.arrays import take
-from unify_cli.settings import Count, Positive
+from unify_cli.settings import Batch, Positive
 from unify_cli.training.descent import Descent
 from unify_cli.training.trainer import Trainer, Training
 
 
 class Es(Trainer):
     name: str = "es"
-    pairs: Count = 32
-    episodes: Count = 2  # for each member; the two of a pair meet the same ones
+    pairs: Batch = 32
+    episodes: Batch = 2  # for each member; the two of a pair meet the same ones
     sigma: Positive = 0.04
     final_sigma: Positive = 0.01
     learning_rate: Positive = 0.015
@@ -36,9 +36,7 @@ class Es(Trainer):
             arena.reset(rows[twice], take(state, twice))
             returns = arena.finish(lambda members=members: arena.step(members(arena.observe())))  # type: ignore[misc]
             gain = np.subtract(*returns.reshape(2, self.pairs, -1).mean(axis=2))
-            descent.apply(
-                -(gain / (gain.std() + abs(gain.mean()) + 1e-12)).astype(np.float32) @ noise / self.pairs
-            )
+            descent.apply(-(gain / (gain.std() + abs(gain.mean()) + 1e-12)).astype(np.float32) @ noise / self.pairs)
             # Decisions change in jumps. Where few perturbations reach one, look further.
             flat = np.mean(abs(gain) < 1e-9) > 0.75
             widening = float(np.clip(widening * (2 if flat else 0.8), 1, max(1 / self.sigma, 1)))

@@ -22,9 +22,7 @@ class UnifyEnv(gymnasium.Env):
         self.arena = arena
         self.observation_space, self.action_space = spaces(arena)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Array, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
         self.arena.reset(*self.arena.draw(1, self.np_random))
         return self._observation(), {}

@@ -10,7 +10,7 @@ import numpy as np
 
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.sequential import Sequential
-from unify_cli.settings import Count, Positive
+from unify_cli.settings import Batch, Count, Positive
 from unify_cli.training.descent import Descent
 from unify_cli.training.duals import stand_in_refusal
 from unify_cli.training.trainer import Trainer, Training
@@ -20,7 +20,7 @@ class Nudge(Trainer):
     name: str = "nudge"
     steps: Count = 20_000
     checks: Count = 4
-    batch: Count = 32
+    batch: Batch = 32
     nudge: Positive = 0.6  # times the real coefficients
     learning_rate: Positive = 0.008
 
@@ -45,9 +45,7 @@ class Nudge(Trainer):
             features = mode.features(view)
             layers = descent.network.layers(features[::2])
             virtual = mode.layout.pack(mode.virtual(view, np.repeat(layers[-1], 2, axis=0)), len(rows))
-            real = mode.layout.pack(
-                {name: train.outcome[name][rows, 0] for name in problem.hidden}, len(rows)
-            )
+            real = mode.layout.pack({name: train.outcome[name][rows, 0] for name in problem.hidden}, len(rows))
             nudged = virtual + np.resize([self.nudge, -self.nudge], len(rows))[:, None] * real
             slopes = mode.layout.pack(
                 training.model.slopes(problem.stage_inputs(view) | mode.layout.unpack(nudged)), len(rows)

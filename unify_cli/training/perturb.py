@@ -7,7 +7,7 @@ import numpy as np
 from unify_cli.arrays import take
 from unify_cli.policies.all_at_once import AllAtOnce
 from unify_cli.policies.learned import Mode
-from unify_cli.settings import Count, NonNegative, Positive
+from unify_cli.settings import Batch, Count, NonNegative, Positive
 from unify_cli.training.descent import Descent
 from unify_cli.training.trainer import Trainer, Training
 
@@ -15,7 +15,7 @@ from unify_cli.training.trainer import Trainer, Training
 class Perturb(Trainer):
     name: str = "perturb"
     steps: Count = 60_000
-    pairs: Count = 64
+    pairs: Batch = 64
     sigma: Positive = 0.1
     learning_rate: Positive = 0.005
     weight_decay: NonNegative = 0.0
@@ -38,8 +38,6 @@ class Perturb(Trainer):
             arena.reset(rows[twice], take(state, twice))
             layers = descent.network.layers(arena.observe()[::2])
             noise = rng.standard_normal((self.pairs, arena.action_size))
-            reward, _ = arena.step(
-                layers[-1].reshape(self.pairs, -1)[twice] + self.sigma * sign * noise[twice]
-            )
+            reward, _ = arena.step(layers[-1].reshape(self.pairs, -1)[twice] + self.sigma * sign * noise[twice])
             descent.backpropagate(layers, (reward[1::2] - reward[::2])[:, None] * noise)
             training.reached((update + 1) * per_update, lambda: descent.network)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from unify_cli.policies.network import Network
-from unify_cli.settings import Count, NonNegative, Positive, Share
+from unify_cli.settings import Batch, Count, NonNegative, Positive, Share
 from unify_cli.training.trainer import Trainer, Training, diverged
 
 
 class Sb3Trainer(Trainer):
-    envs: Count = 256
+    envs: Batch = 256
     learning_rate: Positive = 0.003
     anneal: bool = True  # the learning rate falls to zero
     discount: Share = 1.0
@@ -62,7 +62,7 @@ class Sb3Trainer(Trainer):
 
 
 class OnPolicy(Sb3Trainer):
-    rollout: Count = 16  # steps of each environment between updates
+    rollout: Batch = 16  # steps of each environment between updates
     gae_lambda: Share = 0.9
     initial_std: Positive = 0.3
     entropy: NonNegative = 0.0
@@ -107,22 +107,15 @@ class Ppo(OnPolicy):
         arguments = self.arguments(env, widths, seed)
         size = self.envs * arguments["n_steps"]
         batch = size // math.gcd(size, self.minibatches)
-        return PPO(
-            "MlpPolicy",
-            env,
-            n_epochs=self.epochs,
-            batch_size=batch,
-            normalize_advantage=batch > 1,
-            **arguments,
-        )
+        return PPO("MlpPolicy", env, n_epochs=self.epochs, batch_size=batch, normalize_advantage=batch > 1, **arguments)
 
 
 class Sac(Sb3Trainer):
     name: str = "sac"
     steps: Count = 200_000
-    envs: Count = 64
+    envs: Batch = 64
     discount: Share = 0.98
-    batch: Count = 256
+    batch: Batch = 256
 
     def algorithm(self, env: Any, widths: list[int], seed: int) -> Any:
         import torch
@@ -131,9 +124,15 @@ class Sac(Sb3Trainer):
         policy = {"net_arch": {"pi": widths, "qf": [64, 64]}, "activation_fn": torch.nn.Tanh}
         memory = min(self.steps, 50_000_000 // (2 * env.arena.observation_size + env.arena.action_size))
         return SAC(
-            "MlpPolicy", env, buffer_size=memory, batch_size=self.batch, learning_starts=0, ent_coef="auto_0.1",
-            policy_kwargs=policy, **self.shared(seed),
-        )  # fmt: skip
+            "MlpPolicy",
+            env,
+            buffer_size=memory,
+            batch_size=self.batch,
+            learning_starts=0,
+            ent_coef="auto_0.1",
+            policy_kwargs=policy,
+            **self.shared(seed),
+        )
 
     def actor(self, algorithm: Any) -> Network:
         return _exported([*algorithm.actor.latent_pi, algorithm.actor.mu], "tanh")

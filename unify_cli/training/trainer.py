@@ -54,16 +54,15 @@ class Checkpoint:
 
 class Training:
     def __init__(
-        self, mode: Mode, trainer: Trainer, reward: Reward, limits: Limits, seed: int,
+        self,
+        mode: Mode,
+        trainer: Trainer,
+        reward: Reward,
+        limits: Limits,
+        seed: int,
         progress: Callable[[int, Checkpoint | None], None] = lambda steps, best: None,
-    ) -> None:  # fmt: skip
-        self.mode, self.problem, self.trainer, self.reward, self.seed = (
-            mode,
-            mode.problem,
-            trainer,
-            reward,
-            seed,
-        )
+    ) -> None:
+        self.mode, self.problem, self.trainer, self.reward, self.seed = (mode, mode.problem, trainer, reward, seed)
         self.rng = np.random.default_rng(seed)
         self.model = self.problem.model(limits, relax=True)
         self._validation_model = self.problem.model(limits, relax=True)
@@ -80,9 +79,7 @@ class Training:
     def new_network(self) -> Network:
         mode = self.mode
         slots = 1 if mode.settings.shared_steps and mode.settings.name != "none" else mode.slots
-        return Network.initial(
-            [mode.feature_size * slots, *mode.settings.widths, mode.step_size * slots], self.rng
-        )
+        return Network.initial([mode.feature_size * slots, *mode.settings.widths, mode.step_size * slots], self.rng)
 
     def reached(self, steps: int, network: Callable[[], Network]) -> None:
         """Call this after each update. When a check is due, the network is validated and the best is kept."""
@@ -98,9 +95,7 @@ class Training:
         if not np.isfinite(network.vector()).all():
             raise diverged()
         policy = Learned(self.mode, network)
-        costs = rollout(
-            self.problem, self._validation_model, policy, self.problem.split.validation, record=False
-        ).cost
+        costs = rollout(self.problem, self._validation_model, policy, self.problem.split.validation, record=False).cost
         self.checkpoints.append(Checkpoint(time.perf_counter() - self.started, steps, costs, network))
         return self.checkpoints[-1]
 

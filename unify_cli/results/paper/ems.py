@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from unify_cli.results.paper.sources import NAMES, SETTINGS, Sources, spread
-from unify_cli.results.plots import colour, log_scale, new_figure
+from unify_cli.results.plots import colour, new_figure
 
 EPOCH = 9600  # stage solves in one of the paper's batches
 PUBLISHED = {  # gap, epoch time and decision time
@@ -21,31 +21,20 @@ PUBLISHED = {  # gap, epoch time and decision time
 def battery_flows(sources: Sources) -> pd.DataFrame:
     runs = [run for run in sources.runs["ems-default"] if run.config()["mode"] == "sequential"]
     schedule = pd.concat([run.table("schedule") for run in runs])
-    flows = schedule[schedule["method"].isin(["myopic", "sequential"])].groupby(["method", "hour"])[
-        "battery_kw"
-    ]
-    return (
-        flows.agg(mean_kw="mean", std_kw=lambda values: values.std(ddof=0))
-        .reset_index()
-        .assign(data=sources.days)
-    )
+    flows = schedule[schedule["method"].isin(["myopic", "sequential"])].groupby(["method", "hour"])["battery_kw"]
+    return flows.agg(mean_kw="mean", std_kw=lambda values: values.std(ddof=0)).reset_index().assign(data=sources.days)
 
 
 def draw_battery_flows(data: pd.DataFrame) -> Any:
     figure, axes = new_figure()
     for method, rows in data.groupby("method"):
         mean, deviation = rows["mean_kw"], rows["std_kw"]
-        axes.plot(
-            rows["hour"], mean, "--" if method == "myopic" else "-", color=colour(method), label=NAMES[method]
-        )
+        axes.plot(rows["hour"], mean, "--" if method == "myopic" else "-", color=colour(method), label=NAMES[method])
         axes.fill_between(
             rows["hour"], mean - deviation, mean + deviation, color=colour(method), alpha=0.2, linewidth=0
         )
     axes.set(
-        xlabel="Hour of day (h)",
-        ylabel="Battery flow (kW, discharge positive)",
-        xlim=(0, 24),
-        xticks=range(0, 25, 3),
+        xlabel="Hour of day (h)", ylabel="Battery flow (kW, discharge positive)", xlim=(0, 24), xticks=range(0, 25, 3)
     )
     axes.set_title(f"Mean and one standard deviation over the test days ({data['data'].iloc[0]})", fontsize=9)
     figure.legend(loc="outside lower center", ncols=2)
@@ -62,9 +51,14 @@ def curves(modes: tuple[str, ...], with_tuning: bool, sources: Sources) -> pd.Da
         curve["failed_percent"] = 100 * sources.table(group, "learning_curve")["failure_rate"]
         points = curve[curve["mode"].isin(modes)].groupby(["mode", "steps"])
         frame = points.agg(
-            seconds=("seconds", "mean"), ratio=("ratio", "mean"), ratio_low=("ratio", "min"), ratio_high=("ratio", "max"),
-            failed_percent=("failed_percent", "mean"), failed_low=("failed_percent", "min"), failed_high=("failed_percent", "max"),
-        )  # fmt: skip
+            seconds=("seconds", "mean"),
+            ratio=("ratio", "mean"),
+            ratio_low=("ratio", "min"),
+            ratio_high=("ratio", "max"),
+            failed_percent=("failed_percent", "mean"),
+            failed_low=("failed_percent", "min"),
+            failed_high=("failed_percent", "max"),
+        )
         frame = frame.reset_index().rename(columns={"mode": "method"})
         if with_tuning:
             seconds = sources.table(group, "equal_time").query("method == 'tuning'")["seconds"].iloc[0]
@@ -85,18 +79,11 @@ def draw_curves(data: pd.DataFrame) -> Any:
             style = {"color": colour(method), "marker": marker, "markersize": 2.5}
             if method == "tuning":
                 axes.axhline(rows["ratio"].iloc[0], color=colour(method), linestyle="--", label="TUNING")
-                axes.axvline(
-                    rows["seconds"].iloc[0], color=colour(method), linestyle=":", label="TUNING's time"
-                )
+                axes.axvline(rows["seconds"].iloc[0], color=colour(method), linestyle=":", label="TUNING's time")
                 continue
             axes.plot(rows["seconds"], rows["ratio"], label=NAMES[method], **style)
             axes.fill_between(
-                rows["seconds"],
-                rows["ratio_low"],
-                rows["ratio_high"],
-                color=colour(method),
-                alpha=0.2,
-                linewidth=0,
+                rows["seconds"], rows["ratio_low"], rows["ratio_high"], color=colour(method), alpha=0.2, linewidth=0
             )
             if method == "pure-rl":
                 panels[1, column].plot(rows["seconds"], rows["failed_percent"], **style)
@@ -131,14 +118,19 @@ def table8(sources: Sources) -> tuple[pd.DataFrame, list[str]]:
     ]
     ems = sources.ems
     return pd.DataFrame(rows), [
-        f"Ours are on {sources.days}. Gaps are the mean and standard deviation over days, without failed ones. An epoch is "
+        f"Ours are on {sources.days}. Gaps are the mean and standard deviation over days, without "
+        "failed ones. An epoch is "
         f"{EPOCH:,} stage solves, validation included. TUNING's decision time includes its MILP.",
-        "The published gaps have another denominator: by our reading a reference about 2% dearer than the true optimum. Against "
-        "the optimum, the authors' recorded costs have gaps of 0.027 (all-at-once), 0.036 (sequential) and 0.147 (safety layer).",
+        "The published gaps have another denominator: by our reading a reference about 2% dearer than "
+        "the true optimum. Against "
+        "the optimum, the authors' recorded costs have gaps of 0.027 (all-at-once), 0.036 (sequential) "
+        "and 0.147 (safety layer).",
         f"The paper's settings: one policy for each of {ems['paper_days']} days (ems.paper_days; the paper has 100), "
         f"for {ems['paper_budget']:.0%} of the paper's epochs (ems.paper_budget).",
-        f"Our defaults: one policy for each of {len(ems['seeds'])} seeds (ems.seeds), with {ems['budget']:.0%} of its training "
-        f"(ems.budget), on {ems['days']} unseen days (ems.days); TUNING on the first {ems['tuning_days']} (ems.tuning_days).",
+        f"Our defaults: one policy for each of {len(ems['seeds'])} seeds (ems.seeds), with "
+        f"{ems['budget']:.0%} of its training "
+        f"(ems.budget), on {ems['days']} unseen days (ems.days); TUNING on the first "
+        f"{ems['tuning_days']} (ems.tuning_days).",
     ]
 
 
@@ -154,9 +146,5 @@ def _measures(sources: Sources, group: str) -> dict[str, tuple[str, str, str]]:
         decision = summary[summary["method"] == method]["decide_ms"].drop_duplicates()
         failed = f" ({own['cost'].isna().mean():.0%} failed)" * bool(own["cost"].isna().any())
         gap = (spread(own["gap"].mean(), own["gap"].std(), 4) + failed).strip()
-        measures[method] = (
-            gap,
-            spread(epoch.mean(), epoch.std(), 3),
-            spread(decision.mean(), decision.std(), 2),
-        )
+        measures[method] = (gap, spread(epoch.mean(), epoch.std(), 3), spread(decision.mean(), decision.std(), 2))
     return measures

@@ -23,10 +23,7 @@ class Figure:
     def files(self, name: str, sources: Sources) -> dict[str, str | bytes]:
         data = self.data(sources)
         images = plots.render(partial(self.draw, data), ("png", "pdf"))
-        return {
-            f"{name}.csv": tables.to_csv(data),
-            **{f"{name}.{kind}": image for kind, image in images.items()},
-        }
+        return {f"{name}.csv": tables.to_csv(data), **{f"{name}.{kind}": image for kind, image in images.items()}}
 
 
 @dataclass(frozen=True)
@@ -47,9 +44,7 @@ ITEMS: dict[str, Figure | Table] = {
     "fig4": Figure(EMS[:1], ems.battery_flows, ems.draw_battery_flows),
     "fig5": Figure(WSMC[:1], wsmc.demands, wsmc.draw_demands),
     "fig6": Figure(EMS, partial(ems.curves, ("all-at-once", "sequential"), True), ems.draw_curves),
-    "fig7": Figure(
-        EMS, partial(ems.curves, ("sequential", "safety-layer", "pure-rl"), False), ems.draw_curves
-    ),
+    "fig7": Figure(EMS, partial(ems.curves, ("sequential", "safety-layer", "pure-rl"), False), ems.draw_curves),
     "fig8": Figure(WSMC[:1], wsmc.rate_errors, wsmc.draw_rate_errors),
     "fig9": Figure(WSMC[:1], wsmc.costs, wsmc.draw_costs),
     "fig10": Figure(WSMC, partial(wsmc.scenarios, ("saa", "pto")), wsmc.draw_scenarios),

@@ -35,8 +35,7 @@ class Sources:
     def table(self, group: str, name: str) -> pd.DataFrame:
         """One table of all runs in a group, with each run's number and mode."""
         frames = [
-            run.table(name).assign(run=number, mode=run.config()["mode"])
-            for number, run in enumerate(self.runs[group])
+            run.table(name).assign(run=number, mode=run.config()["mode"]) for number, run in enumerate(self.runs[group])
         ]
         return pd.concat(frames, ignore_index=True)
 

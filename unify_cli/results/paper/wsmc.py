@@ -32,9 +32,7 @@ def demands(sources: Sources) -> pd.DataFrame:
 def draw_demands(data: pd.DataFrame) -> Any:
     figure, axes = new_figure()
     axes.scatter(data["x"], data["virtual_demand"], 16, colour(UNIFY), label="Virtual demand")
-    axes.scatter(
-        data["x"], data["true_demand"], 18, "#444444", marker="x", linewidths=0.9, label="True demand"
-    )
+    axes.scatter(data["x"], data["true_demand"], 18, "#444444", marker="x", linewidths=0.9, label="True demand")
     axes.set(xlabel="Feature x", ylabel="Demand (units)")
     axes.set_title(f"Product {data['product'][0]} of a generated problem, on the test instances", fontsize=9)
     axes.legend(loc="upper left")
@@ -54,9 +52,7 @@ def draw_rate_errors(data: pd.DataFrame) -> Any:
 
 
 def costs(sources: Sources) -> pd.DataFrame:
-    every = (
-        sources.table("wsmc-default", "costs").groupby("method")["cost"].agg(mean_cost="mean", std_cost="std")
-    )
+    every = sources.table("wsmc-default", "costs").groupby("method")["cost"].agg(mean_cost="mean", std_cost="std")
     return every.reindex(["oracle", UNIFY, "pto-1"]).reset_index()
 
 
@@ -94,38 +90,19 @@ def scenarios(methods: tuple[str, ...], sources: Sources) -> pd.DataFrame:
     rows = rows.astype({"scenarios": float}).query(
         "(method in @methods and scenarios > 1) or method in [@UNIFY, 'floor']"
     )
-    paper = (
-        _relative(sources, "paper")
-        .loc[[UNIFY], ["ratio", "ratio_std"]]
-        .assign(method=f"{UNIFY}, paper's settings")
-    )
+    paper = _relative(sources, "paper").loc[[UNIFY], ["ratio", "ratio_std"]].assign(method=f"{UNIFY}, paper's settings")
     return pd.concat([rows.sort_values(["method", "scenarios"]), paper], ignore_index=True)
 
 
 def draw_scenarios(data: pd.DataFrame) -> Any:
     figure, (cost, time) = new_figure(2, 5.2, sharex=True, height_ratios=[3, 2])
-    sampled, level = (
-        data.dropna(subset="scenarios"),
-        data[data["scenarios"].isna()].set_index("method")["ratio"],
-    )
+    sampled, level = (data.dropna(subset="scenarios"), data[data["scenarios"].isna()].set_index("method")["ratio"])
     for (method, rows), marker in zip(sampled.groupby("method"), "os", strict=False):
         for axes, column in ((cost, "ratio"), (time, "time")):
             mean, deviation = rows[column], rows[f"{column}_std"].fillna(0)
-            axes.plot(
-                rows["scenarios"],
-                mean,
-                marker=marker,
-                markersize=4,
-                color=colour(method),
-                label=NAMES[method],
-            )
+            axes.plot(rows["scenarios"], mean, marker=marker, markersize=4, color=colour(method), label=NAMES[method])
             axes.fill_between(
-                rows["scenarios"],
-                mean - deviation,
-                mean + deviation,
-                color=colour(method),
-                alpha=0.2,
-                linewidth=0,
+                rows["scenarios"], mean - deviation, mean + deviation, color=colour(method), alpha=0.2, linewidth=0
             )
     cost.axhline(level[UNIFY], color=colour(UNIFY), linewidth=2.2, label="UNIFY, our defaults")
     cost.axhline(
@@ -172,13 +149,16 @@ def table9(sources: Sources) -> tuple[pd.DataFrame, list[str]]:
         for index, (measure, column) in enumerate((("Cost", "ratio"), ("Time", "time"))):
             row[f"{measure}: published"] = PUBLISHED.get(method, ("", ""))[index]
             for title, table in measured.items():
-                row[f"{measure}: {title.lower()}"] = spread(*table.loc[method, [column, f"{column}_std"]], 2)
+                row[f"{measure}: {title.lower()}"] = spread(table[column][method], table[f"{column}_std"][method], 2)
         rows.append(row)
     wsmc = sources.wsmc
     return pd.DataFrame(rows), [
-        "Cost is the expected cost over the oracle's mean cost, and time is the decision time over UNIFY's: the mean and standard "
+        "Cost is the expected cost over the oracle's mean cost, and time is the decision time over "
+        "UNIFY's: the mean and standard "
         "deviation over generated problems. PTO and SAA with K scenarios have no settings to differ in.",
-        f"{len(wsmc['problems'])} problems (wsmc.problems; the paper has 4) of {wsmc['instances']} test instances (wsmc.instances; the "
-        f"paper has 50). The paper's settings train for {wsmc['paper_budget'] * 10_000:,.0f} epochs (wsmc.paper_budget; the paper has "
+        f"{len(wsmc['problems'])} problems (wsmc.problems; the paper has 4) of {wsmc['instances']} test "
+        "instances (wsmc.instances; the "
+        f"paper has 50). The paper's settings train for {wsmc['paper_budget'] * 10_000:,.0f} epochs "
+        "(wsmc.paper_budget; the paper has "
         f"10,000), and our defaults for {wsmc['budget']:.0%} of their steps (wsmc.budget).",
     ]

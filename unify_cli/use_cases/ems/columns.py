@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -55,9 +56,7 @@ def read_columns(data: CsvData) -> dict[str, Reading]:
         own: Column = getattr(data, name)
         path = own.path or data.path or (data.load.path if own.column else None)
         if path is None and name in NEEDED and (data.has_pv or name != "pv"):
-            raise InputError(
-                f"data=csv needs data.path, or data.{name}.path for a file of that series alone."
-            )
+            raise InputError(f"data=csv needs data.path, or data.{name}.path for a file of that series alone.")
         if path is not None and (data.has_pv or not name.startswith("pv")):
             keys = {
                 key: getattr(data, key) if getattr(own, key) is None else getattr(own, key)
@@ -69,12 +68,7 @@ def read_columns(data: CsvData) -> dict[str, Reading]:
     for (path, form), names in files.items():
         named = [Table.simplified(getattr(data, name).column or "") for name in names]
         prefix = "data" if path == data.path or len(names) > 1 else f"data.{names[0]}"
-        table = Table(
-            path,
-            form,
-            lambda key, named=named: Stamps.names_time(key) or key in named or bool(_kind(key)),
-            prefix,
-        )  # type: ignore[misc]
+        table = Table(path, form, partial(_is_wanted, named), prefix)
         found = {name: _find(table, name, getattr(data, name)) for name in names}
         columns = {name: column for name, column in found.items() if column is not None}
         if not columns:
@@ -83,10 +77,12 @@ def read_columns(data: CsvData) -> dict[str, Reading]:
         for (name, column), values in zip(columns.items(), series.values.T, strict=True):
             unit = _unit(table, column, name, getattr(data, name).unit)
             scaled = values * (POWER | ENERGY | PRICE)[unit] * (60 / series.length if unit in ENERGY else 1)
-            readings[name] = Reading(
-                series, scaled, f"{table.names[column]!r} of {path.name}, in {_spelt(unit)}"
-            )
+            readings[name] = Reading(series, scaled, f"{table.names[column]!r} of {path.name}, in {_spelt(unit)}")
     return readings
+
+
+def _is_wanted(named: list[str], key: str) -> bool:
+    return Stamps.names_time(key) or key in named or _kind(key) is not None
 
 
 def _kind(key: str) -> str | None:
@@ -98,11 +94,7 @@ def _kind(key: str) -> str | None:
 
 
 def _find(table: Table, name: str, own: Column) -> int | None:
-    hint = (
-        f"Set data.{name}.column to one of"
-        if name != "pv"
-        else "Set data.has_pv=false, or data.pv.column to one of"
-    )
+    hint = f"Set data.{name}.column to one of" if name != "pv" else "Set data.has_pv=false, or data.pv.column to one of"
     if own.column:
         return table.find(own.column, hint)
     found = [index for index, key in enumerate(table.keys) if _kind(key) == name]

@@ -35,18 +35,14 @@ def read_site(data: CsvData) -> Days:
     days = cut_days(grid, data)
     instances = days.instances
     if data.split is None:
-        data = data.model_copy(
-            update={"split": "weeks" if len(instances) >= 7 * WEEKS_NEEDED else "chronological"}
-        )
+        data = data.model_copy(update={"split": "weeks" if len(instances) >= 7 * WEEKS_NEEDED else "chronological"})
     split = split_days(instances, data)
     if (
         not {"load_forecast", "pv_forecast"} <= grid.values.keys()
         and split.train.names[0] == instances.names[0]
         and len(split.train) > 1
     ):
-        split = Split(
-            split.train[1:], split.validation, split.test
-        )  # nothing came before it to forecast from
+        split = Split(split.train[1:], split.validation, split.test)  # nothing came before it to forecast from
     days.split = split
     return days
 
@@ -57,22 +53,19 @@ def read_grid(data: CsvData) -> Grid:
     lengths = np.concatenate([readings[name].series.length for name in SERIES if name in readings])
     usual, counts = np.unique(lengths, return_counts=True)
     common = int(np.gcd.reduce(usual[counts >= min(12, counts.max())]))
-    step = data.step_minutes or next((minutes for minutes in STEP_MINUTES if common % minutes == 0), 5)
+    finest = next((minutes for minutes in STEP_MINUTES if common % minutes == 0), 5)
+    step = data.step_minutes or finest
 
     # Two days' margin on each side lets a partial first or last day be seen as one.
     first = meter.start[0] - (meter.start[0] + meter.offset[0]) % DAY - 2 * DAY
     if meter.start[-1] - first > MOST_DAYS * DAY:
-        raise InputError(
-            f"The load spans more than the limit of {MOST_DAYS // 366} years. Look for a wrong date."
-        )
+        raise InputError(f"The load spans more than the limit of {MOST_DAYS // 366} years. Look for a wrong date.")
     edges = np.arange(first, meter.start[-1] + 3 * DAY, step)
     zone = data.load if data.load.timezone else data
     row = np.maximum(meter.start.searchsorted(edges[:-1], side="right") - 1, 0)
     offset = zone.offsets_at(edges[:-1]) if zone.timezone else meter.offset[row]
     if (np.diff((edges[:-1] + offset) // DAY) < 0).any() or np.ptp(offset) > 120:
-        raise InputError(
-            "The stamps' UTC offsets are not those of one place. Set data.timezone to the site's."
-        )
+        raise InputError("The stamps' UTC offsets are not those of one place. Set data.timezone to the site's.")
 
     grid = Grid(edges[:-1], offset, step, {}, [])
     for name, reading in readings.items():
@@ -102,20 +95,14 @@ def _filled(values: Array, name: str, longest: int) -> tuple[Array, int]:
 def _described(name: str, reading: Reading, filled: int) -> str:
     lengths = " and ".join(str(length) for length in np.unique(reading.series.length)[:4])
     repairs = reading.series.repairs + [f"filled {filled} missing steps"] * bool(filled)
-    return (
-        f"{name}: {reading.source}, every {lengths} minutes"
-        + "".join(f"; {repair}" for repair in repairs)
-        + "."
-    )
+    return f"{name}: {reading.source}, every {lengths} minutes" + "".join(f"; {repair}" for repair in repairs) + "."
 
 
 def cut_days(grid: Grid, data: CsvData, keep_last: int | None = None) -> Days:
     """The whole days. `keep_last` is a date whose measurements may be incomplete; later ones are left out."""
     dates, first, lengths = np.unique(grid.date, return_index=True, return_counts=True)
     gaps = np.add.reduceat(np.isnan(list(grid.values.values())).any(axis=0), first) > 0
-    kept = np.flatnonzero(
-        ~gaps if keep_last is None else (~gaps & (dates < keep_last)) | (dates == keep_last)
-    )
+    kept = np.flatnonzero(~gaps if keep_last is None else (~gaps & (dates < keep_last)) | (dates == keep_last))
     if not len(kept):
         raise InputError(
             "The data holds no whole day on which every series is known. Check the time zones and data.max_gap_minutes."
@@ -130,10 +117,7 @@ def cut_days(grid: Grid, data: CsvData, keep_last: int | None = None) -> Days:
     # An inverter's draw at night is load, not negative production.
     values["load"], values["pv"] = values["load"] - np.minimum(values["pv"], 0), np.maximum(values["pv"], 0)
 
-    notes = [
-        f"{len(dates)} days from {names[0]} to {names[-1]}, in steps of {grid.step} minutes.",
-        *grid.notes,
-    ]
+    notes = [f"{len(dates)} days from {names[0]} to {names[-1]}, in steps of {grid.step} minutes.", *grid.notes]
     if len(dropped):
         listed = ", ".join(dropped[:10]) + ", ..." * (len(dropped) > 10)
         notes.append(f"Dropped {len(dropped)} days with gaps over {data.max_gap_minutes} minutes: {listed}.")
@@ -141,16 +125,14 @@ def cut_days(grid: Grid, data: CsvData, keep_last: int | None = None) -> Days:
     for name in SERIES:
         if f"{name}_forecast" not in values:
             values[f"{name}_forecast"] = _mean_of_last_days(values[name], clock, lengths)
-            notes += [
-                f"The {name} forecast is the mean of the last {FORECAST_DAYS} days at the same clock time."
-            ] * (name in grid.values)
+            notes += [f"The {name} forecast is the mean of the last {FORECAST_DAYS} days at the same clock time."] * (
+                name in grid.values
+            )
         values[f"{name}_forecast"] = with_noise(values[f"{name}_forecast"], data.noise, rng)
     values["pv_forecast"] = np.maximum(values["pv_forecast"], 0)
 
     outcome = {name: np.nan_to_num(values.pop(name)) for name in SERIES}
-    known = {name: np.nan_to_num(series) for name, series in values.items()} | {
-        "weekday": ((dates + 3) % 7)[:, None]
-    }
+    known = {name: np.nan_to_num(series) for name, series in values.items()} | {"weekday": ((dates + 3) % 7)[:, None]}
     return Days(Instances(known, outcome, lengths, names, clock, dates - dates[0]), grid.step, notes)
 
 
@@ -160,7 +142,5 @@ def _mean_of_last_days(values: Array, clock: Array, lengths: Array) -> Array:
     np.add.at(sums, (rows, clock[rows, steps]), values[rows, steps])
     np.add.at(counts, (rows, clock[rows, steps]), 1)
     by_clock = pd.DataFrame(np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0))
-    means = (
-        by_clock.shift(1).rolling(FORECAST_DAYS, min_periods=1).mean().ffill(axis=1).fillna(0.0).to_numpy()
-    )
+    means = by_clock.shift(1).rolling(FORECAST_DAYS, min_periods=1).mean().ffill(axis=1).fillna(0.0).to_numpy()
     return np.take_along_axis(means, clock, axis=1)

@@ -11,12 +11,13 @@ from unify_cli import Array, Arrays, Data, Forecaster, InputError, Instances, Sp
 
 SERIES = ("load", "pv")
 Noise = Annotated[float, Field(ge=0, le=2)]
+PAPER_NOISE = 0.01
 WEEKS_NEEDED = 8  # for whole weeks to be held out by default
 
 
 class DayData(Data):
     split: Literal["random", "chronological", "weeks", "per-instance"] = "random"  # type: ignore[assignment]
-    noise: Noise = 0.01  # the deviation of a realisation, relative to its forecast
+    noise: Noise = PAPER_NOISE  # the deviation of a realisation, relative to its forecast
 
 
 @dataclass
@@ -57,9 +58,7 @@ def split_days(instances: Instances, data: Data) -> Split:
     if weeks.max(initial=0) + 1 < WEEKS_NEEDED or not 0 < data.validation_share < 1:
         validation = np.arange(len(rest)) >= len(rest) - np.ceil(len(rest) * data.validation_share)
     else:  # whole weeks from every season
-        validation = np.floor((weeks + 2) * data.validation_share) > np.floor(
-            (weeks + 1) * data.validation_share
-        )
+        validation = np.floor((weeks + 2) * data.validation_share) > np.floor((weeks + 1) * data.validation_share)
     return Split(rest[~validation], rest[validation], instances[held_out])
 
 

@@ -23,7 +23,7 @@ def decide(
     measured = ~np.isnan([grid.values[name] for name in SERIES if name in grid.values]).any(axis=0)
     if not measured.any():
         raise InputError(f"{input} has no row with both load and PV measured.")
-    now = measured.nonzero()[0][-1]
+    now = np.flatnonzero(measured)[-1]
     today = (grid.date == grid.date[now]).nonzero()[0]
     for name, values in grid.values.items():
         needed = today[today <= now] if name in SERIES else today
@@ -40,9 +40,7 @@ def decide(
                 f"{input} needs load_forecast_kw and pv_forecast_kw, or whole earlier days to forecast from."
             )
         if earlier < FORECAST_DAYS:
-            notes.append(
-                f"The forecast rests on {earlier} earlier days, where training used {FORECAST_DAYS}."
-            )
+            notes.append(f"The forecast rests on {earlier} earlier days, where training used {FORECAST_DAYS}.")
 
     day, step = days.instances[-1], int(now - today[0])
     later = np.arange(day.horizon) > step
@@ -51,25 +49,16 @@ def decide(
     )
     days.split = Split(day, day, day)
     problem = assemble(days, plant, observation, None, saved.facts["worth"], step)
-    steps = rollout(
-        problem, problem.model(), saved.policy(problem), problem.split.test, first_step=step
-    ).steps
+    steps = rollout(problem, problem.model(), saved.policy(problem), problem.split.test, first_step=step).steps
     made = (~np.isnan(steps["cost"][0])).nonzero()[0]
     if not len(made):
         raise InputError(
             "The policy's decision for now breaks a constraint, as a pure-rl policy's can. Nothing was written."
         )
-    plan = pd.DataFrame(
-        {"timestamp": [_stamp(grid, at) for at in today[made]]} | schedule(steps, 0 * made, made)
-    )
+    plan = pd.DataFrame({"timestamp": [_stamp(grid, at) for at in today[made]]} | schedule(steps, 0 * made, made))
     power = round(plan["battery_kw"][0], 2)
-    action = (
-        "hold the battery" if power == 0 else f"{'discharge' if power > 0 else 'charge'} at {abs(power):g} kW"
-    )
-    return plan, [
-        *notes,
-        f"At {plan['timestamp'][0]}, from a level of {plant.initial_level_kwh:g} kWh: {action}.",
-    ]
+    action = "hold the battery" if power == 0 else f"{'discharge' if power > 0 else 'charge'} at {abs(power):g} kW"
+    return plan, [*notes, f"At {plan['timestamp'][0]}, from a level of {plant.initial_level_kwh:g} kWh: {action}."]
 
 
 def _stamp(grid: Grid, at: int) -> str:

@@ -69,10 +69,7 @@ class SiteFeatures:
 
     def known(self, buy: Array, lengths: Array, sell: Array) -> Arrays:
         return {
-            "price_spread": (abs(buy).mean(axis=1) + abs(buy - sell).mean(axis=1) + 4 * sell.std(axis=1))[
-                :, None
-            ]
-            / 4
+            "price_spread": (abs(buy).mean(axis=1) + abs(buy - sell).mean(axis=1) + 4 * sell.std(axis=1))[:, None] / 4
             + 1e-6
         }
 
@@ -102,9 +99,7 @@ class SiteFeatures:
         outlook = self._outlook(view, view.whole("load_forecast"), view.whole("pv_forecast"))
         net = (view["load"] - view["pv"]) * self.per_step * self.per_hour
         level = (view["level"] - self.plant.band[0]) / (self.plant.band[1] - self.plant.band[0])
-        return np.column_stack(
-            [*outlook, *errors, *self._flows(view, *corrected), net, np.tanh(20 * net), level]
-        )
+        return np.column_stack([*outlook, *errors, *self._flows(view, *corrected), net, np.tanh(20 * net), level])
 
     def _steps(self, hours: float) -> int:
         return max(round(hours * self.per_hour), 1)

@@ -9,18 +9,7 @@ import math
 
 import numpy as np
 
-from unify_cli import (
-    Array,
-    Count,
-    Descent,
-    Instances,
-    Mode,
-    Network,
-    NonNegative,
-    Positive,
-    Trainer,
-    Training,
-)
+from unify_cli import Array, Count, Descent, Instances, Mode, Network, NonNegative, Positive, Trainer, Training
 from unify_cli.use_cases.ems.remix import remix
 
 MOST_COPIES = 40  # remixed days for each real one
@@ -50,9 +39,7 @@ class Hindsight(Trainer):
     def train(self, training: Training) -> None:
         fit, train = _Fit(self, training), training.problem.split.train
         count = self.steps / ((1 + FIRST_ROUND) * train.horizon * len(fit.edges))
-        rows = np.resize(
-            training.rng.permutation(len(train)), math.ceil(min(max(count, 4), MOST_COPIES * len(train)))
-        )
+        rows = np.resize(training.rng.permutation(len(train)), math.ceil(min(max(count, 4), MOST_COPIES * len(train))))
         final = np.tile(-training.problem.state["level"].worth * fit.edges, (len(train), 1))
         if training.problem.carries_over:
             # Midnight's energy is worth what the next day makes of it.
@@ -80,36 +67,30 @@ class _Fit:
         training, settings, mode = self.training, self.settings, self.training.mode
         rows, steps = days.every_step()
         blocks = [
-            self._describe(days, rows[at : at + BLOCK], steps[at : at + BLOCK])
-            for at in range(0, len(rows), BLOCK)
+            self._describe(days, rows[at : at + BLOCK], steps[at : at + BLOCK]) for at in range(0, len(rows), BLOCK)
         ]
         features, centre, spread, thresholds = (np.concatenate(part) for part in zip(*blocks, strict=True))
         del blocks
         chosen = None
         if self.network is None:
-            mode.ignore(
-                features.min(axis=0) == features.max(axis=0)
-            )  # the level: every tranche gets a value at once
+            mode.ignore(features.min(axis=0) == features.max(axis=0))  # the level: every tranche gets a value at once
             features *= features.min(axis=0) < features.max(axis=0)
-            self.network = Network.initial(
-                [features.shape[1], *mode.settings.widths, mode.step_size], training.rng
-            )
+            self.network = Network.initial([features.shape[1], *mode.settings.widths, mode.step_size], training.rng)
         else:
             chosen = np.zeros((len(days), days.horizon, mode.step_size), np.float32)
             for at in (slice(start, start + BLOCK) for start in range(0, len(rows), BLOCK)):
                 chosen[rows[at], steps[at]] = centre[at] + spread[at] * self.network(features[at])
-        targets = (self.induct(days, final, chosen)[0][rows, steps] - centre) / spread
+        halfway = (self.done + until) / 2
+        targets = (self.induct(days, final, chosen, halfway)[0][rows, steps] - centre) / spread
         importance = spread / spread.mean()
 
         descent = Descent(self.network, settings.learning_rate, updates, settings.weight_decay)
         for update in range(1, updates + 1):
             batch = training.rng.integers(len(rows), size=BATCH)
             layers = descent.network.layers(features[batch])
-            descent.backpropagate(
-                layers, _gradient(layers[-1], targets[batch], thresholds[batch]) * importance[batch]
-            )
+            descent.backpropagate(layers, _gradient(layers[-1], targets[batch], thresholds[batch]) * importance[batch])
             if update % 20 == 0 or update == updates:
-                share = self.done + (until - self.done) * update / updates
+                share = halfway + (until - halfway) * update / updates
                 training.reached(round(share * settings.steps), lambda: descent.network)
         self.network, self.done = descent.network, until
 
@@ -123,7 +104,9 @@ class _Fit:
         thresholds = (np.column_stack([buy / efficiency, nearest, sell * efficiency]) - centre) / spread
         return [part.astype(np.float32) for part in (mode.features(view), centre, spread, thresholds)]
 
-    def induct(self, days: Instances, final: Array, chosen: Array | None = None) -> tuple[Array, Array]:
+    def induct(
+        self, days: Instances, final: Array, chosen: Array | None = None, until: float = 0
+    ) -> tuple[Array, Array]:
         """Each tranche's value at each step, and the cost of a whole day from each edge.
 
         `final` is the cost from each edge at midnight. Decisions follow `chosen` values, or else the true ones.
@@ -132,14 +115,15 @@ class _Fit:
         models = [problem.model() for _ in edges]  # each level has its own few bases
         values, ahead = np.zeros((len(days), days.horizon, len(edges) - 1), np.float32), final.copy()
         for step in reversed(range(days.horizon)):
+            share = until + (self.done - until) * step / days.horizon
+            self.training.progress(round(share * self.settings.steps), self.training.best)
             values[:, step] = -np.diff(ahead, axis=1) / np.diff(edges)
             for rows in np.array_split((step < days.lengths).nonzero()[0], math.ceil(len(days) / BLOCK)):
                 if not len(rows):
                     continue
                 view = problem.view(days, rows, np.full(len(rows), step), problem.initial_state(len(rows)))
                 value = np.asfortranarray(
-                    np.clip((values if chosen is None else chosen)[rows, step], virtual.low, virtual.high),
-                    float,
+                    np.clip((values if chosen is None else chosen)[rows, step], virtual.low, virtual.high), float
                 )
                 later, lanes = ahead[rows], np.arange(len(rows))
                 for index, (level, model) in enumerate(zip(edges, models, strict=True)):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from unify_cli import Array, InputError, Instances, Location, Split, Table, TableFormat, read_text
-from unify_cli.use_cases.ems.days import DayData, Days, Noise, realised
+from unify_cli.use_cases.ems.days import PAPER_NOISE, DayData, Days, Noise, realised
 
 STEPS = 96
 
@@ -18,14 +18,12 @@ class PaperData(DayData):
     name: str = "paper"
     dir: Location
     split: Literal["random", "chronological", "per-instance"] = "random"  # of the days outside the test rows
-    test_noise: Noise = 0  # the paper's test days have none
+    noise: Noise | None = None  # type: ignore[assignment]  # by default 0.01, and none on the test days
 
 
 def read_paper(data: PaperData) -> Days:
     if not data.dir.is_dir():
-        raise InputError(
-            f"data.dir={data.dir} is not a folder. Point it at data/ems in the authors' repository."
-        )
+        raise InputError(f"data.dir={data.dir} is not a folder. Point it at data/ems in the authors' repository.")
     table = Table(data.dir / "Dataset10k.csv", TableFormat(), lambda name: name in ("pv_kw", "load_kw"))
     pv, load = (_profiles(table, table.find(name, "It has")) for name in ("PV(kW)", "Load(kW)"))
     price, shift = _vector(data.dir / "gmePrices.npy"), _vector(data.dir / "optShift.npy")
@@ -34,18 +32,12 @@ def read_paper(data: PaperData) -> Days:
     # The file repeats its days: keep each once, besides the test rows.
     _, first = np.unique(pd.factorize(table.cells[:, -1] + table.cells[:, -2])[0], return_index=True)
     rows = np.concatenate([test_rows, first])
-    known = {
-        "price": np.tile(price, (len(rows), 1)),
-        "load_forecast": load[rows] + shift,
-        "pv_forecast": pv[rows],
-    }
+    known = {"price": np.tile(price, (len(rows), 1)), "load_forecast": load[rows] + shift, "pv_forecast": pv[rows]}
     instances = Instances(known | {"weekday": np.zeros((len(rows), 1))}, steps=STEPS, names=rows)
     split = Split.of(instances, data, held_out=np.arange(len(rows)) < len(test_rows))
     rng = np.random.default_rng(data.seed)
-    noises = data.noise, data.noise, data.test_noise
-    split = Split(
-        *(realised(part, noise, rng) for part, noise in zip(vars(split).values(), noises, strict=True))
-    )
+    noises = (PAPER_NOISE, PAPER_NOISE, 0.0) if data.noise is None else (data.noise,) * 3
+    split = Split(*(realised(part, noise, rng) for part, noise in zip(vars(split).values(), noises, strict=True)))
     return Days(split.train, split=split)
 
 

@@ -37,9 +37,7 @@ class Site(Settings):
     generator_price_per_mwh: Cost = 300
     curtailment: bool = False
     carry_over: bool = True
-    tranches: Annotated[int, Field(ge=1, le=64)] = (
-        20  # slices of the battery, each with its own virtual value
-    )
+    tranches: Annotated[int, Field(ge=1, le=64)] = 20  # slices of the battery, each with its own virtual value
     step_hours: Literal["from-data", 1] = "from-data"
 
     @model_validator(mode="after")
@@ -58,9 +56,7 @@ class Site(Settings):
 
     def edges(self, tranches: int) -> Array:
         """Tranches are thinner near the bottom, where a small reserve decides whether the site must import."""
-        return np.asarray(
-            self.band[0] + (self.band[1] - self.band[0]) * np.linspace(0, 1, tranches + 1) ** GRADING
-        )
+        return np.asarray(self.band[0] + (self.band[1] - self.band[0]) * np.linspace(0, 1, tranches + 1) ** GRADING)
 
     def hours(self, step_minutes: int) -> float:
         return step_minutes / 60 if self.step_hours == "from-data" else self.step_hours
@@ -128,18 +124,11 @@ def stage(
     controls = {"battery_kw": battery}
 
     if sell is None:
-        grid = new(
-            "grid", None if plant.export_limit_kw is None else -plant.export_limit_kw, plant.import_limit_kw
-        )
+        grid = new("grid", None if plant.export_limit_kw is None else -plant.export_limit_kw, plant.import_limit_kw)
         cost += buy * grid
     else:
-        limits = (
-            largest_flow if limit is None else limit
-            for limit in (plant.import_limit_kw, plant.export_limit_kw)
-        )
-        imported, exported = (
-            new(name, 0, limit) for name, limit in zip(("import", "export"), limits, strict=True)
-        )
+        limits = (largest_flow if limit is None else limit for limit in (plant.import_limit_kw, plant.export_limit_kw))
+        imported, exported = (new(name, 0, limit) for name, limit in zip(("import", "export"), limits, strict=True))
         grid = imported - exported
         cost += buy * imported - sell * exported
         exclusive += [(imported, exported)] * (largest_flow is not None)
@@ -165,19 +154,14 @@ def stage(
     model += supply == load
 
     low, high = plant.band
-    next_level, last, widths = (
-        level - hours * drawn,
-        len(value) - 1,
-        np.diff(plant.edges(len(value))).tolist(),
-    )
+    next_level, last, widths = (level - hours * drawn, len(value) - 1, np.diff(plant.edges(len(value))).tolist())
     if last == 0:
         model += next_level >= low - below
         model += next_level <= high + above
         stored = [next_level]
     else:
         stored = [
-            new(f"tranche_{k:02}", -below * (k == 0), width + above * (k == last))
-            for k, width in enumerate(widths)
+            new(f"tranche_{k:02}", -below * (k == 0), width + above * (k == last)) for k, width in enumerate(widths)
         ]
         model += low + pulp.lpSum(stored) == next_level
     model += hours * cost - pulp.lpSum(float(worth) * part for worth, part in zip(value, stored, strict=True))

@@ -9,7 +9,7 @@ from unify_cli import Array, Arrays, Context, Instances, Problem, Rule, State, V
 from unify_cli.use_cases.ems import report
 from unify_cli.use_cases.ems.columns import CsvData
 from unify_cli.use_cases.ems.csv_data import read_site
-from unify_cli.use_cases.ems.days import Days, GivenForecast, each_part
+from unify_cli.use_cases.ems.days import PAPER_NOISE, Days, GivenForecast, each_part
 from unify_cli.use_cases.ems.features import PaperFeatures, SiteFeatures, TraderFeatures
 from unify_cli.use_cases.ems.generated import GeneratedData, generate
 from unify_cli.use_cases.ems.hindsight import Hindsight
@@ -24,9 +24,8 @@ def build(
 ) -> Problem:
     if isinstance(data, CsvData):
         return assemble(read_site(data), plant, observation, noise=None)
-    return assemble(
-        read_paper(data) if isinstance(data, PaperData) else generate(data), plant, observation, data.noise
-    )
+    days = read_paper(data) if isinstance(data, PaperData) else generate(data)
+    return assemble(days, plant, observation, PAPER_NOISE if data.noise is None else data.noise)
 
 
 def assemble(
@@ -77,7 +76,7 @@ def assemble(
                 centre=0.0 if paper else features.centre,
                 spread=1.0 if paper else features.spread,
             )
-        },  # fmt: skip
+        },
         state={"level": State(plant.initial_level_kwh, *plant.band, worth, features.centre)},
         observe=observed.now,
         observe_ahead=observed.ahead,
@@ -133,20 +132,11 @@ def _recovery(plant: Site, instances: Instances, hours: float, first_step: int) 
     if low <= level <= high:
         return {}
     name, outside, limit = (
-        ("below", low - level, plant.import_limit_kw)
-        if level < low
-        else ("above", level - high, plant.export_limit_kw)
+        ("below", low - level, plant.import_limit_kw) if level < low else ("above", level - high, plant.export_limit_kw)
     )
     rate = np.clip(power if limit is None else limit, power / 10, power) / 2 * plant.efficiency * hours
-    earlier = np.concatenate(
-        [np.cumsum(instances.lengths[run]) - instances.lengths[run] for run in instances.runs()]
-    )
-    steps = (
-        np.minimum(np.arange(instances.horizon), instances.lengths[:, None] - 1)
-        + 1
-        + earlier[:, None]
-        - first_step
-    )
+    earlier = np.concatenate([np.cumsum(instances.lengths[run]) - instances.lengths[run] for run in instances.runs()])
+    steps = np.minimum(np.arange(instances.horizon), instances.lengths[:, None] - 1) + 1 + earlier[:, None] - first_step
     return {name: np.maximum(outside - rate * np.maximum(steps, 0), 0.0)}
 
 

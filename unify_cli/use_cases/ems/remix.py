@@ -32,9 +32,7 @@ def remix(train: Instances, rows: Array, rng: np.random.Generator) -> Instances:
     share = rng.uniform(0, 0.3, (len(rows), 1)) * ("outlook" not in train.known)
     for name in train.known.keys() & {*PRICES, "outlook"}:
         values = train.known[name]
-        days.known[name] = (
-            values[one] if name == "outlook" else (1 - share) * values[one] + share * values[other]
-        )
+        days.known[name] = values[one] if name == "outlook" else (1 - share) * values[one] + share * values[other]
     for name in days.known.keys() & {"below", "above"}:
         days.known[name] = 0 * days.known[name]
     return days

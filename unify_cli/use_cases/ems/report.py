@@ -29,9 +29,7 @@ def add(plant: Site, step_minutes: int, results: Results) -> None:
             results.summary[column + "h"] = list(energy.values())
         if max(energy.values()) > 1e-6:
             amounts = ", ".join(f"{name} {kwh:,.1f}" for name, kwh in energy.items())
-            results.notes.append(
-                f"There was {what}, which costs plant.excess_price_per_mwh. In kWh: {amounts}."
-            )
+            results.notes.append(f"There was {what}, which costs plant.excess_price_per_mwh. In kWh: {amounts}.")
     schedules = []
     for method in results.shown:
         steps = results.rollouts[method].steps
@@ -89,7 +87,8 @@ def _compare_with_mpc(results: Results) -> None:
     else:
         verdict = f"{method} beats MPC (pto)" if mean > 0 else f"MPC (pto) wins against {method}"
     results.notes.append(
-        f"{verdict}: {method} saves {mean:+.3f} a day over MPC (95% interval {mean - half:+.3f} to {mean + half:+.3f}). "
+        f"{verdict}: {method} saves {mean:+.3f} a day over MPC (95% interval "
+        f"{mean - half:+.3f} to {mean + half:+.3f}). "
         f"Its worst day against MPC is {results.instances.names[worst]}, at {gain[worst]:+.2f}."
     )
     for name, value in {
@@ -118,9 +117,7 @@ def _draw_day(results: Results, plant: Site, step_minutes: int) -> Any:
         values = own["virtual:value"][row]
         tranche = plant.edges(plant.tranches)[1:-1].searchsorted(own["next:level"][row])
         stairs(prices, values[np.arange(len(values)), tranche], "virtual cost", color=colour(method))
-    stairs(
-        others, (instances.outcome["load"] - instances.outcome["pv"])[row], "load less PV", color="#bbbbbb"
-    )
+    stairs(others, (instances.outcome["load"] - instances.outcome["pv"])[row], "load less PV", color="#bbbbbb")
     for name in dict.fromkeys([method, "oracle"] if "oracle" in results.rollouts else [method]):
         steps = results.rollouts[name].steps
         style = {"color": colour(name)} | ({"linestyle": "--", "linewidth": 0.9} if name == "oracle" else {})
@@ -129,12 +126,7 @@ def _draw_day(results: Results, plant: Site, step_minutes: int) -> Any:
         level.plot(edges[1:], steps["next:level"][row, :length], label=name, **style)
     if "generator_kw" in own:
         stairs(others, own["generator_kw"][row], f"generator, {method}", color="#E69F00")
-    labels = (
-        "Price (per kWh)",
-        "Battery (kW,\ndischarge positive)",
-        "Flows (kW,\nimport positive)",
-        "Level (kWh)",
-    )
+    labels = ("Price (per kWh)", "Battery (kW,\ndischarge positive)", "Flows (kW,\nimport positive)", "Level (kWh)")
     for axes, label in zip((prices, battery, others, level), labels, strict=True):
         axes.set(ylabel=label)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
@@ -158,9 +150,7 @@ def examine(days: Days, findings: Findings) -> None:
         )
     usual = 1440 // days.step_minutes
     if odd := [
-        f"{name} ({length})"
-        for name, length in zip(instances.names, instances.lengths, strict=True)
-        if length != usual
+        f"{name} ({length})" for name, length in zip(instances.names, instances.lengths, strict=True) if length != usual
     ]:
         findings.notes.append(
             f"Days without {usual} steps, where the clock changed: {', '.join(odd[:6])}"

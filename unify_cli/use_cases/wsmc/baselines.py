@@ -32,9 +32,7 @@ class Floor(Policy):
         if distribution is None:
             raise Unsupported("floor needs the true distribution of demand, which only generated data has.")
         self.distribution = distribution
-        self.two_stage = TwoStage(
-            context.problem.plain.require_program("floor"), ["units"], ["demand"], context.limits
-        )
+        self.two_stage = TwoStage(context.problem.plain.require_program("floor"), ["units"], ["demand"], context.limits)
 
     def start(self, model: StageModel, instances: Instances) -> Decide:
         def plan(rate: Array) -> Decision:
@@ -57,9 +55,7 @@ class Quantile(Policy):
     def fit(self) -> None:
         self.fitted, train = self.context.forecast(), self.problem.split.train
         train = train[-max(self.MOST_DEMANDS // train.outcome["demand"].shape[2], 50) :]
-        train = train[
-            np.argsort(self._rates(train).sum(axis=1))
-        ]  # alike rows in turn: each solve warms the next
+        train = train[np.argsort(self._rates(train).sum(axis=1))]  # alike rows in turn: each solve warms the next
         model = self.problem.model(self.context.limits, relax=True)
 
         @cache
@@ -68,9 +64,7 @@ class Quantile(Policy):
             return float(rollout(self.problem, model, self, train, record=False).cost.mean())
 
         # The cost has one valley, so a bisection on its slope finds the bottom.
-        best = bisect_left(
-            range(len(self.CANDIDATES) - 1), True, key=lambda index: cost(index + 1) > cost(index)
-        )
+        best = bisect_left(range(len(self.CANDIDATES) - 1), True, key=lambda index: cost(index + 1) > cost(index))
         self.level = self.CANDIDATES[best]
 
     def _rates(self, instances: Instances) -> Array:

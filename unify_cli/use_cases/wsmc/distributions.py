@@ -10,9 +10,9 @@ LEAST_RATE = 1e-3
 def chances(rate: Array, shape: float | None = None) -> Array:
     """[demand, products]: Poisson, or negative binomial of this shape, up to where the tail is negligible."""
     variance = rate.max() * (1 + (0 if shape is None else rate.max() / shape))
-    demand = np.arange(
-        1, int(rate.max() + (12 if shape is None else 12 + 25 / shape**0.5) * variance**0.5) + 12
-    )[:, None]
+    demand = np.arange(1, int(rate.max() + (12 if shape is None else 12 + 25 / shape**0.5) * variance**0.5) + 12)[
+        :, None
+    ]
     if shape is None:
         first, ratios = -rate, rate / demand
     else:
@@ -28,9 +28,7 @@ class PoissonRegression(Forecaster):
         size = np.maximum(abs(design).max(axis=0), 1e-12)
         design = design / size
         weights = np.linalg.lstsq(design, demand.astype(float))[0]
-        for _ in range(
-            8
-        ):  # iteratively reweighted least squares; the floor keeps a rate near 0 from taking over
+        for _ in range(8):  # iteratively reweighted least squares; the floor keeps a rate near 0 from taking over
             importance = 1 / np.maximum(design @ weights, 0.05 * demand.mean(axis=0) + LEAST_RATE)
             gram = np.array([design.T @ (design * column[:, None]) for column in importance.T])
             moments = (importance * demand).T @ design

@@ -49,15 +49,12 @@ def read_history(data: CsvData) -> History:
             products[0],
         )
         raise InputError(f"{data.path} has the product {stray!r}, which {data.sets} does not have.")
-    demands, products = (
-        [items[index] for index in order or range(len(items))] for items in (demands, products)
-    )  # type: ignore[misc]
+    if order is not None:
+        demands, products = [demands[index] for index in order], [products[index] for index in order]
 
     for index in features:
         table.refuse(
-            np.array(
-                [bool(re.search(r"[^\W\de]|\d[-/:]\d|\d\.\d+\.\d", cell)) for cell in table.cells[:1, index]]
-            ),
+            np.array([bool(re.search(r"[^\W\de]|\d[-/:]\d|\d\.\d+\.\d", cell)) for cell in table.cells[:1, index]]),
             [index],
             f"is not a number. If the column is not a feature, set data.ignore=[{table.keys[index]}].",
         )
@@ -69,7 +66,8 @@ def read_history(data: CsvData) -> History:
     whole = (demand == np.rint(demand)).all()
     instances = Instances({"x": x}, {"demand": demand.astype(int) if whole else demand})
     names = [table.keys[index] for index in features]
-    note = f"{len(demand)} periods of {len(products)} products, {len(sets.cost)} sets, and the features: {', '.join(names) or 'none'}."
+    note = f"{len(demand)} periods of {len(products)} products, {len(sets.cost)} sets, and the features: "
+    note += f"{', '.join(names) or 'none'}."
     return History(sets, instances, names, sets.products or products, [note])
 
 
@@ -84,9 +82,7 @@ def _order(products: list[str], wanted: list[str]) -> list[int] | None:
 
 def read_features(path: Path, names: list[str], form: TableFormat) -> Array:
     table = Table(path, form, lambda key: key in names)
-    columns = [
-        table.one([i for i, key in enumerate(table.keys) if key == name], name, "It has") for name in names
-    ]
+    columns = [table.one([i for i, key in enumerate(table.keys) if key == name], name, "It has") for name in names]
     values = table.numbers(columns)
     table.refuse(np.isnan(values), columns, "is missing.")
     return values
@@ -113,7 +109,8 @@ def _or_library(path: Path, text: str) -> Sets:
         ):
             line = text.count("\n", 0, word.start()) + 1
             raise InputError(
-                f"{path}, line {line}: {what} must be a {'whole ' * whole}number from {low:,} to {high:,}, not {word[0][:40]!r}."
+                f"{path}, line {line}: {what} must be a {'whole ' * whole}number from {low:,} to "
+                f"{high:,}, not {word[0][:40]!r}."
             )
         return float(word[0])
 
@@ -121,9 +118,7 @@ def _or_library(path: Path, text: str) -> Sets:
         int(number("the number of products", 1, MOST_PRODUCTS)),
         int(number("the number of sets", 1, MOST_SETS)),
     )
-    cost = np.array(
-        [number(f"the cost of set {index + 1}", 0, 10**12, whole=False) for index in range(count)]
-    )
+    cost = np.array([number(f"the cost of set {index + 1}", 0, 10**12, whole=False) for index in range(count)])
     entries = set()
     for product in range(products):
         what = f"a set of product {product + 1}"
@@ -133,7 +128,8 @@ def _or_library(path: Path, text: str) -> Sets:
         }
     if extra := next(words, None):
         raise InputError(
-            f"{path}, line {text.count(chr(10), 0, extra.start()) + 1}: there is more after the last of its {products} products."
+            f"{path}, line {text.count(chr(10), 0, extra.start()) + 1}: there is more after the last "
+            f"of its {products} products."
         )
     rows, columns = np.array(sorted(entries), int).reshape(-1, 2).T
     covers = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (products, count))
@@ -145,8 +141,7 @@ def _named_sets(path: Path, form: TableFormat) -> Sets:
     table = Table(path, form, lambda key: key in ("set", "cost"))
     hint = "A sets file is in the OR-Library format, or a CSV with set, cost and the products. This one has"
     name, cost = (
-        table.one([i for i, other in enumerate(table.keys) if other == key], key, hint)
-        for key in ("set", "cost")
+        table.one([i for i, other in enumerate(table.keys) if other == key], key, hint) for key in ("set", "cost")
     )
     products = [index for index, title in enumerate(table.names) if title and index not in (name, cost)]
     names = np.array([cell.strip() for cell in table.cells[:, name]], object)
@@ -164,9 +159,5 @@ def _named_sets(path: Path, form: TableFormat) -> Sets:
     penalty = values[is_penalty, 1:][0] if is_penalty.any() else np.full(len(products), np.nan)
     covers = sparse.csr_array(np.nan_to_num(values[~is_penalty, 1:]).T)
     return Sets(
-        covers,
-        values[~is_penalty, 0],
-        penalty,
-        list(names[~is_penalty]),
-        [table.names[index] for index in products],
+        covers, values[~is_penalty, 0], penalty, list(names[~is_penalty]), [table.names[index] for index in products]
     )

@@ -31,9 +31,7 @@ class GeneratedData(HistoryData):
         if self.instances * max(self.products, self.features) > MOST_DEMANDS:
             raise ValueError(f"data.instances times data.products is past the limit of {MOST_DEMANDS:,}.")
         if self.density * self.products * self.sets > MOST_ENTRIES:
-            raise ValueError(
-                f"data.density times data.products times data.sets is past the limit of {MOST_ENTRIES:,}."
-            )
+            raise ValueError(f"data.density times data.products times data.sets is past the limit of {MOST_ENTRIES:,}.")
         return self
 
     def distribution(self, rate: Array) -> Array:
@@ -49,9 +47,7 @@ def generate(data: GeneratedData) -> History:
         [str(j + 1) for j in range(data.sets)],
     )
     slopes, x = rng.integers(1, 5, data.products), rng.uniform(1, 10, (data.instances, data.features))
-    driver = (
-        x @ rng.dirichlet(np.ones(data.features), data.products).T
-    )  # each product has its own mix of the features
+    driver = x @ rng.dirichlet(np.ones(data.features), data.products).T  # each product has its own mix of the features
     if data.rate == "nonlinear":  # a season on top of a curved trend, shifted for each product
         driver = (1 + driver**2 / 10) * (1 + 0.3 * np.sin(driver + rng.uniform(0, 2 * np.pi, data.products)))
     rate = slopes * driver
@@ -72,9 +68,7 @@ def _covers(data: GeneratedData, rng: np.random.Generator) -> sparse.csr_array:
     second = (first + rng.integers(1, sets, products)) % sets
     rows = np.arange(products) * sets
     needed = np.unique(
-        np.concatenate(
-            [rng.integers(products, size=sets) * sets + np.arange(sets), rows + first, rows + second]
-        )
+        np.concatenate([rng.integers(products, size=sets) * sets + np.arange(sets), rows + first, rows + second])
     )
     wanted = round(data.density * products * sets)
     drawn = rng.choice(products * sets, wanted, replace=False)

@@ -52,11 +52,7 @@ def assemble(
 
 def decide(saved: Saved, input: Path, data: TableFormat) -> tuple[pd.DataFrame, list[str]]:
     """The sets were saved with the policy, so the training files are not needed."""
-    sets, features, products = (
-        Sets.from_json(saved.facts["sets"]),
-        saved.layout["features"],
-        saved.layout["products"],
-    )
+    sets, features, products = (Sets.from_json(saved.facts["sets"]), saved.layout["features"], saved.layout["products"])
     x = read_features(input, features, data)
     rows = Instances({"x": x}, {"demand": np.zeros((len(x), len(products)))})
     problem = assemble(
@@ -69,9 +65,7 @@ def decide(saved: Saved, input: Path, data: TableFormat) -> tuple[pd.DataFrame, 
     result = evaluate(problem, saved.policy(problem), rows, saved.limits)
     units = np.rint(result.steps["units"][:, 0]).astype(int)
     row, column = units.nonzero()
-    plan = pd.DataFrame(
-        {"row": row, "set": np.array(sets.names)[sets.useful][column], "units": units[row, column]}
-    )
+    plan = pd.DataFrame({"row": row, "set": np.array(sets.names)[sets.useful][column], "units": units[row, column]})
     unproved = [f"{result.unproved.sum()} plans were not proved optimal within solver.time_limit."] * bool(
         result.unproved.any()
     )

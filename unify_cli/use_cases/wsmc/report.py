@@ -49,10 +49,7 @@ def _add_expected_costs(history: History, distribution: Distribution, results: R
     rates = instances.outcome["rate"][:, 0]
     units = np.stack([results.rollouts[name].steps["units"][:, 0] for name in methods], axis=1)
     by_instance = np.array(
-        [
-            expected_costs(history.sets, plans, distribution(rate))
-            for plans, rate in zip(units, rates, strict=True)
-        ]
+        [expected_costs(history.sets, plans, distribution(rate)) for plans, rate in zip(units, rates, strict=True)]
     )
     expected = dict(zip(methods, by_instance.T, strict=True))
     # The oracle decides anew for each demand, so its realised cost is the estimate of its expected one.
@@ -73,14 +70,8 @@ def _add_expected_costs(history: History, distribution: Distribution, results: R
 def _draw_demands(table: pd.DataFrame, method: str, feature: str) -> Any:
     figure, axes = new_figure()
     axes.scatter(table["x"], table["virtual_demand"], 14, colour(method), label="virtual demand")
-    axes.scatter(
-        table["x"], table["true_demand"], 16, "#444444", marker="x", linewidths=0.9, label="true demand"
-    )
-    axes.set(
-        xlabel=feature,
-        ylabel="Demand (units)",
-        title=f"Product {table['product'][0]}, the one most in demand",
-    )
+    axes.scatter(table["x"], table["true_demand"], 16, "#444444", marker="x", linewidths=0.9, label="true demand")
+    axes.set(xlabel=feature, ylabel="Demand (units)", title=f"Product {table['product'][0]}, the one most in demand")
     axes.legend()
     return figure
 
@@ -89,12 +80,7 @@ def _draw_cost_by_time(results: Results, column: str) -> Any:
     figure, axes = new_figure()
     for row, marker in zip(results.summary.to_dict("records"), cycle("osD^vP*X"), strict=False):
         axes.scatter(
-            max(row["decide_ms"], 1e-3),
-            row[column],
-            45,
-            colour(row["method"]),
-            marker=marker,
-            label=row["method"],
+            max(row["decide_ms"], 1e-3), row[column], 45, colour(row["method"]), marker=marker, label=row["method"]
         )
     log_scale(axes, "x")
     axes.set(

@@ -25,9 +25,7 @@ class Sets:
         """Stated in the file, or else `penalty`, or else `factor` times the dearest set that covers the product."""
         covered = np.diff(self.covers.indptr) > 0
         dearest = np.where(covered, ((self.covers > 0) * self.cost).max(axis=1).toarray(), np.nan)
-        self.penalty = np.where(
-            np.isnan(self.penalty), factor * dearest if penalty is None else penalty, self.penalty
-        )
+        self.penalty = np.where(np.isnan(self.penalty), factor * dearest if penalty is None else penalty, self.penalty)
         for index in np.isnan(self.penalty).nonzero()[0][:1]:
             raise InputError(
                 f"No set covers product {self.products[index] if self.products else index + 1}, so it must be bought. "
@@ -56,9 +54,7 @@ class Sets:
             entries = slice(*covers.indptr[product : product + 2])
             made = pulp.lpSum(
                 amount * units[index]
-                for index, amount in zip(
-                    covers.indices[entries].tolist(), covers.data[entries].tolist(), strict=True
-                )
+                for index, amount in zip(covers.indices[entries].tolist(), covers.data[entries].tolist(), strict=True)
             )
             model += made + bought[product] >= wanted
         cost = pulp.lpSum(
