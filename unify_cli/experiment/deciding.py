@@ -12,7 +12,7 @@ import pandas as pd
 
 from unify_cli.arrays import Layout
 from unify_cli.errors import InputError, Unsupported
-from unify_cli.experiment.config import flatten, nest
+from unify_cli.experiment.config import flatten, nest, overridden
 from unify_cli.experiment.experiment import Experiment, Request
 from unify_cli.experiment.trained import Trained
 from unify_cli.instances import Instances
