@@ -155,5 +155,5 @@ def _likeness_to_header(cells: list[str], is_wanted: Callable[[str], bool]) -> t
 
 def _is_units_row(cells: list[str]) -> bool:
     return not any(re.search(r"\d", cell) for cell in cells) and any(
-        re.search(r"(?i)\b[km]?wh?\b", cell) for cell in cells
+        re.search(r"(?i)\b[km]?wh?\b|[$€£]", cell) for cell in cells
     )

@@ -73,8 +73,9 @@ def read_grid(data: CsvData) -> Grid:
             reading.series.averaged(reading.values, edges), name, data.max_gap_minutes // step
         )
         grid.notes.append(_described(name, reading, filled))
-    if not zone.timezone and not offset.any():
-        grid.notes.append("Days run from midnight in UTC. Set data.timezone for the site's own days.")
+    if not zone.timezone:
+        hours = " and ".join(f"UTC{minutes / 60:+g}" for minutes in np.unique(offset))
+        grid.notes.append(f"Days begin at midnight in the stamps' own time, {hours}. Set data.timezone for another.")
     return grid
 
 
@@ -109,6 +110,8 @@ def cut_days(grid: Grid, data: CsvData, keep_last: int | None = None) -> Days:
         )
     names = np.datetime_as_string(dates.astype("datetime64[D]"))
     dropped = names[np.setdiff1d(np.arange(kept[0], kept[-1]), kept)]
+    measured = np.add.reduceat(~np.isnan(grid.values["load"]), first).nonzero()[0]
+    partial = names[measured[(measured < kept[0]) | (measured > kept[-1])]]
     dates, first, lengths, names = dates[kept], first[kept], lengths[kept], names[kept]
     at = first[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
     clock = (grid.start + grid.offset)[at] % DAY // grid.step
@@ -118,6 +121,8 @@ def cut_days(grid: Grid, data: CsvData, keep_last: int | None = None) -> Days:
     values["load"], values["pv"] = values["load"] - np.minimum(values["pv"], 0), np.maximum(values["pv"], 0)
 
     notes = [f"{len(dates)} days from {names[0]} to {names[-1]}, in steps of {grid.step} minutes.", *grid.notes]
+    if len(partial):
+        notes.append(f"Left out {len(partial)} days at the start or the end that not every series covers in full.")
     if len(dropped):
         listed = ", ".join(dropped[:10]) + ", ..." * (len(dropped) > 10)
         notes.append(f"Dropped {len(dropped)} days with gaps over {data.max_gap_minutes} minutes: {listed}.")

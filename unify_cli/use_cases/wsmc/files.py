@@ -54,7 +54,7 @@ def read_history(data: CsvData) -> History:
 
     for index in features:
         table.refuse(
-            np.array([bool(re.search(r"[^\W\de]|\d[-/:]\d|\d\.\d+\.\d", cell)) for cell in table.cells[:1, index]]),
+            np.array([bool(re.search(r"[^\W\deE]|\d[-/:]\d|\d\.\d+\.\d", cell)) for cell in table.cells[:1, index]]),
             [index],
             f"is not a number. If the column is not a feature, set data.ignore=[{table.keys[index]}].",
         )
