@@ -98,6 +98,8 @@ class _Probe:
     def program(self) -> Program:
         if not self.stage.example.has_model:
             raise NotAffine("the stage has no PuLP model")
+        if self._snapshot(self.low, "its inputs").names != self.stage.example.names:
+            raise NotAffine("its variables change with its inputs")
         blocks = [self._slopes(name) for name in self.inputs.slices]
         slope = sparse.hstack([sparse.csr_array((len(self.at_base), 0)), *blocks], format="csr")
         numbers = Affine(slope, self.at_base - slope @ self.base)

@@ -54,7 +54,8 @@ def shown(value: Any, column: str = "", like: float | None = None) -> str:
 
 
 def _cells(table: pd.DataFrame) -> list[list[str]]:
-    rows = [[shown(value, name) for name, value in row.items()] for row in table.to_dict("records")]
+    sizes = {name: column.abs().max() for name, column in table.items() if column.dtype.kind == "f"}
+    rows = [[shown(value, name, sizes.get(name)) for name, value in row.items()] for row in table.to_dict("records")]
     return [[str(name) for name in table.columns], *rows]
 
 

@@ -96,12 +96,12 @@ class _Fit:
 
     def _describe(self, days: Instances, rows: Array, steps: Array) -> list[Array]:
         """Features, the action's frame, and the actions at which the battery starts or stops."""
-        mode, efficiency = self.training.mode, self.problem.facts["efficiency"]
+        mode, efficiency, wear = self.training.mode, self.problem.facts["efficiency"], self.problem.facts["wear"]
         view = self.problem.view(days, rows, steps, self.problem.initial_state(len(rows)))
         centre, spread = (np.broadcast_to(part, (len(rows), 1)) for part in mode.frame(view)["value"])  # type: ignore[attr-defined]
         buy, sell = view["buy"], view["sell" if "sell" in view.names else "buy"]
-        nearest = np.where(view["load"] > view["pv"], buy * efficiency, sell / efficiency)
-        thresholds = (np.column_stack([buy / efficiency, nearest, sell * efficiency]) - centre) / spread
+        nearest = np.where(view["load"] > view["pv"], (buy - wear) * efficiency, sell / efficiency)
+        thresholds = (np.column_stack([buy / efficiency, nearest, (sell - wear) * efficiency]) - centre) / spread
         return [part.astype(np.float32) for part in (mode.features(view), centre, spread, thresholds)]
 
     def induct(

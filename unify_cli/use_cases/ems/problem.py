@@ -96,6 +96,7 @@ def assemble(
             "step_minutes": days.step_minutes,
             "worth": worth,
             "efficiency": plant.efficiency,
+            "wear": plant.wear_per_mwh / KWH_PER_MWH,
             "tranche_edges": plant.edges(plant.tranches).tolist(),
         },
     )
