@@ -25,10 +25,10 @@ NOTES = (
 PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>unify report</title><link rel="icon" href="data:,"><style>
-body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 75rem; margin: 2rem auto; padding: 0 1rem; }}
+body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 96rem; margin: 2rem auto; padding: 0 1rem; }}
 div {{ overflow-x: auto; }} table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px; }}
 th, td {{ padding: .3rem .6rem; border-bottom: 1px solid #ddd; text-align: right; white-space: nowrap; }}
-th:first-child, td:first-child {{ text-align: left; white-space: normal; min-width: 12rem; }}
+th:first-child, td:first-child {{ text-align: left; white-space: normal; min-width: 18rem; }}
 img {{ width: 46rem; max-width: 100%; display: block; margin: 1rem 0; }} p {{ max-width: 50rem; color: #444; }}
 </style></head><body><h1>Runs below {title}</h1>
 {body}
