@@ -52,7 +52,7 @@ rules:
   - when: {preset: paper, trainer: a2c}
     set:
       trainer: {learning_rate: 0.01, anneal: false, initial_std: 1, gae_lambda: 1, envs: 100, rollout: 96,
-                steps: 182400, checks: 19}
+                largest_gradient: null, steps: 182400, checks: 19}
   - when: {preset: paper, trainer: a2c, mode: all-at-once}
     set: {trainer: {steps: 355200, checks: 37}}
   - when: {preset: paper, trainer: a2c, mode: pure-rl}

@@ -9,7 +9,7 @@ rules:
   - when: {preset: quick}
     set: {data.test_instances: 20}
   - when: {preset: paper}
-    set: {trainer: a2c, model: {stand_ins: mean, features: by-maximum}, reward.shaped: false}
+    set: {trainer: a2c, model: {stand_ins: mean, features: by-maximum}}
 
   # Every step is a solve of the whole model, so budgets are small.
   - when: {trainer: [a2c, ppo]}
@@ -21,4 +21,5 @@ rules:
 
   # Section 5.7 of the paper. An action of 1 is four standard deviations here, and one there.
   - when: {preset: paper, trainer: a2c}
-    set: {trainer: {learning_rate: 0.001, anneal: false, initial_std: 0.25, envs: 100, steps: 1000000, checks: 25}}
+    set: {trainer: {learning_rate: 0.001, anneal: false, initial_std: 0.25, largest_gradient: null, envs: 100,
+                    steps: 1000000, checks: 25}}

@@ -66,6 +66,8 @@ class OnPolicy(Sb3Trainer):
     gae_lambda: Share = 0.9
     initial_std: Positive = 0.3
     entropy: NonNegative = 0.0
+    # SB3 clips actor and critic together, so with unscaled rewards the critic leaves the actor no gradient.
+    largest_gradient: Positive | None = 0.5
 
     def arguments(self, env: Any, widths: list[int], seed: int) -> dict[str, Any]:
         import torch
@@ -77,6 +79,7 @@ class OnPolicy(Sb3Trainer):
             "n_steps": 1 if one_action else self.rollout,
             "gae_lambda": self.gae_lambda,
             "ent_coef": self.entropy,
+            "max_grad_norm": self.largest_gradient or math.inf,
             "policy_kwargs": policy | {"log_std_init": math.log(self.initial_std)},
         }
 
