@@ -8,9 +8,9 @@ from unify_cli import Data, Instances, Problem, Stage, State, Virtual
 ROUNDS, PAIRS = 10, 40  # an episode's matching rounds, and the pairs that arrive during it
 BLOOD_GROUPS = {"O": 0.48, "A": 0.34, "B": 0.14, "AB": 0.04}
 GIVES_TO = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 1, 1], [0, 0, 0, 1]], bool)  # [donor, patient]
-CROSSMATCH_FAILS = np.array([0.1, 0.85])  # for an ordinary and for a highly sensitised patient
+CROSSMATCH_FAILS = np.array([0.2, 0.9])  # for an ordinary and for a highly sensitised patient
 TYPES = 4 * 4 * 2  # the patient's blood group, the donor's, and whether the patient is sensitised
-LEAVING = 0.05  # the chance of leaving the pool unmatched after each round
+LEAVING = 0.02  # the chance of leaving the pool unmatched after each round
 
 
 def draw_pairs(rng):
@@ -80,7 +80,8 @@ def rounds_left(view):
 
 
 def build(data: Data, episodes: int = 600):
-    patience = Virtual(low=-1, high=3, neutral=0, shape=(TYPES,), centre=0, spread=rounds_left)
+    # At 1, waiting is worth as much as a transplant. Training starts from there.
+    patience = Virtual(low=-1, high=3, neutral=0, shape=(TYPES,), centre=rounds_left, spread=rounds_left)
     return Problem(
         stage=stage,
         data=generate(episodes, np.random.default_rng(data.seed)),

@@ -140,7 +140,7 @@ def test_delivery_beats_predict_then_optimise(unify):
 
 
 def test_kidney_donation_makes_more_transplants_and_only_valid_exchanges():
-    results = unify_cli.train("kidney", config_dir=EXAMPLES, budget=0.5, trainer={"checks": 2}).results()
+    results = unify_cli.train("kidney", config_dir=EXAMPLES, budget=0.5).results()
     assert interval(results.cost("myopic") - results.cost("sequential"))[0] > 0
     outcome = results.instances.outcome
     for episode, rounds in enumerate(results.rollouts["sequential"].steps["recipient"].astype(int)):
