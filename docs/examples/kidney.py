@@ -9,7 +9,7 @@ ROUNDS, PAIRS = 10, 40  # an episode's matching rounds, and the pairs that arriv
 BLOOD_GROUPS = {"O": 0.48, "A": 0.34, "B": 0.14, "AB": 0.04}
 GIVES_TO = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 1, 1], [0, 0, 0, 1]], bool)  # [donor, patient]
 CROSSMATCH_FAILS = np.array([0.2, 0.9])  # for an ordinary and for a highly sensitised patient
-TYPES = 4 * 4 * 2  # the patient's blood group, the donor's, and whether the patient is sensitised
+TYPES = 8  # whether the donor's blood group suits the patient's, the reverse, and whether the patient is sensitised
 LEAVING = 0.02  # the chance of leaving the pool unmatched after each round
 
 
@@ -26,7 +26,7 @@ def draw_episode(rng):
     passes = rng.random((PAIRS, PAIRS)) > CROSSMATCH_FAILS[sensitised]
     return {
         # These two hold throughout, so their step axis has one entry.
-        "kind": [(patient * 4 + donor) * 2 + sensitised],
+        "kind": [4 * GIVES_TO[donor, patient] + 2 * GIVES_TO[patient, donor] + sensitised],
         "suits": [GIVES_TO[donor][:, patient] & passes & ~np.eye(PAIRS, dtype=bool)],
         "arrives": np.arange(ROUNDS)[:, None] == rng.integers(ROUNDS, size=PAIRS),
         "leaves": rng.random((ROUNDS, PAIRS)) < LEAVING,
@@ -80,8 +80,7 @@ def rounds_left(view):
 
 
 def build(data: Data, episodes: int = 600):
-    # At 1, waiting is worth as much as a transplant. Training starts from there.
-    patience = Virtual(low=-1, high=3, neutral=0, shape=(TYPES,), centre=rounds_left, spread=rounds_left)
+    patience = Virtual(low=-1, high=3, neutral=0, shape=(TYPES,), centre=0, spread=rounds_left)
     return Problem(
         stage=stage,
         data=generate(episodes, np.random.default_rng(data.seed)),
