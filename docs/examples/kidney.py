@@ -10,7 +10,7 @@ BLOOD_GROUPS = {"O": 0.48, "A": 0.34, "B": 0.14, "AB": 0.04}
 GIVES_TO = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 1, 1], [0, 0, 0, 1]], bool)  # [donor, patient]
 CROSSMATCH_FAILS = np.array([0.2, 0.9])  # for an ordinary and for a highly sensitised patient
 TYPES = 8  # whether the donor's blood group suits the patient's, the reverse, and whether the patient is sensitised
-LEAVING = 0.02  # the chance of leaving the pool unmatched after each round
+LEAVING = 0.01  # the chance of leaving the pool unmatched after each round
 
 
 def draw_pairs(rng):
@@ -79,7 +79,7 @@ def rounds_left(view):
     return np.minimum(view.steps - 1 - view.step, 3) / 3
 
 
-def build(data: Data, episodes: int = 600):
+def build(data: Data, episodes: int = 1000):
     patience = Virtual(low=-1, high=3, neutral=0, shape=(TYPES,), centre=0, spread=rounds_left)
     return Problem(
         stage=stage,

@@ -8,9 +8,11 @@ import math
 
 import numpy as np
 
+from unify_cli.arrays import Array
 from unify_cli.policies.learned import Mode
+from unify_cli.policies.regression import Regression
 from unify_cli.policies.sequential import Sequential
-from unify_cli.settings import Batch, Count, Positive
+from unify_cli.settings import Batch, Count, Positive, Share
 from unify_cli.training.descent import Descent
 from unify_cli.training.duals import stand_in_refusal
 from unify_cli.training.trainer import Trainer, Training
@@ -21,8 +23,10 @@ class Nudge(Trainer):
     steps: Count = 20_000
     checks: Count = 4
     batch: Batch = 32
-    nudge: Positive = 0.6  # times the real coefficients
-    learning_rate: Positive = 0.008
+    nudge_up: Positive = 1.2  # times the real coefficients
+    nudge_down: Positive = 0.7
+    smoothing: Share = 0.8  # how far the real coefficients move to their regression on the features
+    learning_rate: Positive = 0.012
 
     def refusal(self, mode: Mode) -> str | None:
         if reason := stand_in_refusal(mode):
@@ -35,20 +39,28 @@ class Nudge(Trainer):
     def train(self, training: Training) -> None:
         mode, problem, train = training.mode, training.problem, training.problem.split.train
         assert isinstance(mode, Sequential)
+        features = mode.features(problem.view(train, np.arange(len(train)), np.zeros(len(train), int), {}))
+        real = mode.layout.pack({name: train.outcome[name][:, 0] for name in problem.hidden}, len(train))
+        real += self.smoothing * (_smoothed(features, real) - real)
+        spread, sides = mode.expected(features)[1], np.resize([self.nudge_up, -self.nudge_down], 2 * self.batch)
         updates = math.ceil(self.steps / (2 * self.batch))
         descent = Descent(training.new_network(), self.learning_rate, updates)
         training.reached(0, lambda: descent.network)
         for update in range(1, updates + 1):
-            # The two solves of a row come in turn, so that one warms the other.
-            rows = np.repeat(training.rng.integers(len(train), size=self.batch), 2)
-            view = problem.view(train, rows, np.zeros(len(rows), int), {})
-            features = mode.features(view)
-            layers = descent.network.layers(features[::2])
-            virtual = mode.layout.pack(mode.virtual(view, np.repeat(layers[-1], 2, axis=0)), len(rows))
-            real = mode.layout.pack({name: train.outcome[name][rows, 0] for name in problem.hidden}, len(rows))
-            nudged = virtual + np.resize([self.nudge, -self.nudge], len(rows))[:, None] * real
-            slopes = mode.layout.pack(
-                training.model.slopes(problem.stage_inputs(view) | mode.layout.unpack(nudged)), len(rows)
-            )
-            descent.backpropagate(layers, (slopes[::2] - slopes[1::2]) * mode.expected(features[::2])[1])
+            rows = training.rng.integers(len(train), size=self.batch)
+            twice = np.repeat(rows, 2)  # in turn, so that one solve warms the other
+            view = problem.view(train, twice, np.zeros(len(twice), int), {})
+            layers = descent.network.layers(features[rows])
+            virtual = mode.layout.pack(mode.virtual(view, np.repeat(layers[-1], 2, axis=0)), len(twice))
+            nudged = mode.layout.unpack(virtual + sides[:, None] * real[twice])
+            slopes = mode.layout.pack(training.model.slopes(problem.stage_inputs(view) | nudged), len(twice))
+            descent.backpropagate(layers, (slopes[::2] - slopes[1::2]) * spread[rows])
             training.reached(update * 2 * self.batch, lambda: descent.network)
+
+
+def _smoothed(features: Array, real: Array) -> Array:
+    """A flexible regression, since the noise in each row's costs is what a policy would overfit."""
+    if real.min() <= 0:
+        return Regression.fit(features, real, "mlp")(features)[0]
+    fitted = np.exp(Regression.fit(features, np.log(real), "mlp")(features)[0])
+    return np.asarray(fitted * (real / fitted).mean(axis=0))
