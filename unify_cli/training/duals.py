@@ -13,6 +13,7 @@ from unify_cli.arrays import Array, Arrays
 from unify_cli.errors import Unsupported
 from unify_cli.instances import View
 from unify_cli.policies.learned import Mode
+from unify_cli.policies.network import Network
 from unify_cli.policies.sequential import REACH, Sequential
 from unify_cli.settings import Batch, Count, NonNegative, Positive
 from unify_cli.training.descent import Descent
@@ -55,9 +56,9 @@ class Duals(Trainer):
 
     def train(self, training: Training) -> None:
         fit = _Fit(self, training)
-        pooled = fit.descend(fit.pooled(), 0, self.steps // 2)
+        pooled = fit.descend(fit.pooled(), training.new_network(), 0, self.steps // 2)
         training.keep(pooled)
-        observed = fit.descend(fit.observed, self.steps // 2, self.steps)
+        observed = fit.descend(fit.observed, pooled.network, self.steps // 2, self.steps)
         # Validation costs are noisy, so pooling gives way only to a clear gain.
         gain = pooled.costs - observed.costs
         if gain.mean() > 2 * gain.std() / math.sqrt(len(gain)):
@@ -74,12 +75,15 @@ class _Fit:
         self.outcomes = {name: self.train.outcome[name][:, 0] for name in self.problem.hidden}
         self.mean, self.spread = self.mode.expected(self.features)
 
-    def descend(self, saving: Saving, start: int, stop: int) -> Checkpoint:
+    def descend(self, saving: Saving, network: Network, start: int, stop: int) -> Checkpoint:
         training, settings = self.training, self.settings
-        per_update = settings.batch * (2 if saving == self.observed else 1)
+        observing = saving == self.observed
+        per_update = settings.batch * (1 + observing)
+        # An entry that comes free shows no shortage, so nothing there would stop the restraint.
+        restraint = 0.0 if observing else settings.restraint
         updates = max(math.ceil((stop - start) / per_update), 1)
         rate = settings.learning_rate * max(300 / updates, 1) ** 0.5  # a short run has as far to go
-        descent = Descent(training.new_network(), rate, updates)
+        descent = Descent(network, rate / 4 if start else rate, updates)
         every = math.ceil(2 * updates / settings.checks)
         for update in range(1, updates + 1):
             rows = training.rng.integers(len(self.train), size=settings.batch)
@@ -89,7 +93,7 @@ class _Fit:
             inputs = self.problem.stage_inputs(view) | self.mode.virtual(view, layers[-1])
             found = training.model.slopes(inputs)
             duals = self.layout.pack(found, len(rows))
-            cost = np.where(abs(duals) > 1e-9, duals, settings.restraint * duals.mean()) - saving(
+            cost = np.where(abs(duals) > 1e-9, duals, restraint * duals.mean()) - saving(
                 rows, found | inputs, layers[-1]
             )
             descent.backpropagate(layers, cost * self.spread[rows] / self.spread.mean())
