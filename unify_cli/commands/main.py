@@ -27,6 +27,8 @@ def main(arguments: list[str] | None = None) -> int:
         return _fail(str(error), 2)
     except KeyboardInterrupt as interrupt:
         return _fail(f"interrupted. {interrupt}", 1)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        return 1
     except OSError as error:
         if error.errno in (
             errno.EACCES,

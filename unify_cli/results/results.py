@@ -46,7 +46,7 @@ class Results:
             bound = " Its cost is the proved lower bound." if row.method == "oracle" else ""
             self.notes.append(
                 f"{row.method}: {row.unproved} solves reached the time limit, with an optimality gap of "
-                f"{row.optimality_gap:.2%} of the cost.{bound}"
+                f"{100 * row.optimality_gap:.2g}% of the cost.{bound}"
             )
 
     def cost(self, method: str) -> Array:
