@@ -7,8 +7,9 @@ from helpers import pulp_solve, stage_model
 from scipy import optimize, sparse
 
 from unify_cli import InputError, Stage
-from unify_cli.optimization.corner import Corner
+from unify_cli.optimization import branching
 from unify_cli.optimization.highs import Limits, Status, solve_integer
+from unify_cli.optimization.program import Structure
 from unify_cli.optimization.solver import Solver
 
 BOUNDS = [(0, None), (0, 3), (-2, 2), (None, 1), (None, None), (1, 1)]
@@ -124,25 +125,69 @@ def test_integer_programs_match_brute_force():
         np.testing.assert_allclose(np.where(decision.status == Status.INFEASIBLE, 999, decision.cost), best)
 
 
-def test_the_group_search_finds_the_optima_that_scipy_does(monkeypatch):
-    from unify_cli.optimization.program import Structure
+def covering(seed, kind):
+    """Sets that cover 15 products, or else a dear purchase: costs and demands are whole, in cents, or anything."""
+    rng = np.random.default_rng(seed)
+    covers = np.hstack([rng.random((15, 30)) < 0.3, np.eye(15)]) * 1.0
+    cost = np.concatenate([rng.integers(1, 20, 30), np.full(15, 60)]) * 1.0
+    cost += {"whole": 0, "cents": rng.integers(0, 100, 45) / 100}.get(kind, rng.random(45))
+    demands = rng.integers(0, 12, (15, 6)) + (rng.random((15, 6)) if kind == "anything" else 0.0)
+    lower, upper = np.vstack([np.zeros((45, 6)), demands]), np.full((60, 6), np.inf)
+    structure = Structure(sparse.csr_array(covers), np.arange(45) < 30, np.empty((0, 2), int))
 
-    outcomes, search = [], Corner.solve
-    monkeypatch.setattr(Corner, "solve", lambda *arguments: outcomes.append(search(*arguments)) or outcomes[-1])
-    for seed in range(60):
-        rng = np.random.default_rng(seed)
-        covers = np.hstack([rng.random((15, 30)) < 0.3, np.eye(15)]) * 1.0
-        cost, demand = (np.concatenate([rng.integers(1, 20, 30), np.full(15, 60)]) * 1.0, rng.integers(0, 12, 15))
-        lower, upper, integer = (np.concatenate([np.zeros(45), demand]), np.full(60, np.inf), np.arange(45) < 30)
-        solver = Solver(
-            Structure(sparse.csr_array(covers), integer, np.empty((0, 2), int)), lower, upper, cost, Limits()
-        )
-        found = solver.solve(cost[:, None], lower[:, None], upper[:, None])
-        expected = optimize.milp(
-            cost, constraints=optimize.LinearConstraint(covers, demand), integrality=integer, options={"mip_rel_gap": 0}
-        )
-        assert found.status[0] == Status.OPTIMAL and cost @ found.x[:, 0] == pytest.approx(expected.fun)
-    assert sum(outcome is not None for outcome in outcomes) > 10
+    def solve(columns, limits=None):
+        solver = Solver(structure, lower[:, 0], upper[:, 0], cost, limits or Limits())
+        return solver.solve(np.tile(cost[:, None], len(columns)), lower[:, columns], upper[:, columns])
+
+    def optimum(column):
+        rows = optimize.LinearConstraint(covers, demands[:, column])
+        return optimize.milp(cost, constraints=rows, integrality=structure.integer, options={"mip_rel_gap": 0}).fun
+
+    return cost, solve, optimum
+
+
+@pytest.mark.parametrize("kind", ["whole", "cents", "anything"])
+@pytest.mark.parametrize("nodes", [2, branching.MOST_NODES])
+def test_branching_finds_the_optima_that_scipy_does_or_hands_over(monkeypatch, kind, nodes):
+    outcomes, search = [], branching.Branching.solve
+    monkeypatch.setattr(branching, "MOST_NODES", nodes)
+    monkeypatch.setattr(branching.Branching, "solve", lambda *given: outcomes.append(search(*given)) or outcomes[-1])
+    for seed in range(8):
+        cost, solve, optimum = covering(seed, kind)
+        found = solve(np.arange(6))
+        assert (found.status == Status.OPTIMAL).all() and not found.gap.any()
+        np.testing.assert_allclose(cost @ found.x, [optimum(column) for column in range(6)], atol=1e-4)
+    assert sum((outcome is None) == (nodes == 2) for outcome in outcomes) > 5
+
+
+def test_tied_integer_optima_do_not_depend_on_earlier_solves():
+    for seed in range(25):
+        solve = covering(seed, "whole")[1]
+        alone = np.hstack([solve([column]).x for column in range(6)])
+        np.testing.assert_allclose(solve(np.arange(6)[::-1]).x[:, ::-1], alone, atol=1e-7)
+
+
+def test_an_allowed_gap_is_reported_as_a_true_bound():
+    gaps = []
+    for seed in range(8):
+        cost, solve, optimum = covering(seed, "anything")
+        found, best = solve(np.arange(6), Limits(gap=0.05)), np.array([optimum(column) for column in range(6)])
+        assert (cost @ found.x - found.gap <= best + 1e-4).all() and (cost @ found.x <= best / 0.95).all()
+        gaps += list(found.gap)
+    assert max(gaps) > 0
+
+
+def test_a_large_coefficient_does_not_let_a_switch_leak():
+    def stage(need):
+        model = pulp.LpProblem("switch")
+        on, flow = model.add_variable("on", cat="Binary"), model.add_variable("flow", 0)
+        model += flow <= 1e7 * on
+        model += flow >= need
+        model += 100 * on + flow
+        return Stage(model, {"on": on}, 100 * on + flow)
+
+    decision = stage_model(stage, need=(0, 9)).solve({"need": np.array([0, 5.0])})
+    assert (decision.status == Status.OPTIMAL).all() and decision.cost == pytest.approx([0, 105])
 
 
 @pytest.mark.parametrize("seed", range(15))

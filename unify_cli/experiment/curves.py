@@ -2,13 +2,14 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from unify_cli.experiment.fitting import History
 from unify_cli.optimization.highs import Limits
 from unify_cli.results import plots
 from unify_cli.results.results import Results, compare
-from unify_cli.simulation import evaluate
+from unify_cli.simulation import rollout
 
 COLUMNS = ["seconds", "steps", "validation_cost", "failure_rate"]
 
@@ -31,17 +32,20 @@ def add_equal_time(results: Results, history: History, limits: Limits) -> None:
     tuning, curve = results.rollouts["tuning"], results.tables["learning_curve"]
     count = len(tuning.cost)
     oracle = results.cost("oracle")[:count]
+    shared, model = "" in history.checkpoints, results.problem.model(limits)
+    parts = [results.instances[:count]] if shared else [results.instances[row] for row in range(count)]
     scores: list[dict[str, float]] = []
     for index in range(len(curve)):
         if scores and not any(member[index].kept for member in history.checkpoints.values()):
             scores.append(scores[-1])
         else:
-            result = evaluate(results.problem, history.best_until(index), results.instances[:count], limits)
-            scores.append(compare(result.cost, oracle))
+            policy = history.best_until(index)
+            costs = [rollout(results.problem, model, policy, part, record=False).cost for part in parts]
+            scores.append(compare(np.concatenate(costs), oracle))
     results.tables["test_curve"] = pd.concat([curve[["seconds", "steps"]], pd.DataFrame(scores)], axis=1)
 
     # One policy for all instances may train for TUNING's time on all of them; a policy for one, on that one.
-    allowed = tuning.seconds / (1 if "" in history.checkpoints else count)
+    allowed = tuning.seconds / (1 if shared else count)
     reached = max(int(curve["seconds"].searchsorted(allowed, side="right")) - 1, 0)
     own, other = scores[reached], compare(tuning.cost, oracle)
     named = {"method": [results.method, "tuning"], "seconds": [curve["seconds"][reached], allowed], "instances": count}

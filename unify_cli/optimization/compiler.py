@@ -9,6 +9,7 @@ from scipy import sparse
 
 from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.errors import InputError, Unsupported
+from unify_cli.optimization.presolve import with_ranges
 from unify_cli.optimization.program import Affine, Matrix, Program
 from unify_cli.optimization.stage import Snapshot, Stage, snapshot
 
@@ -35,6 +36,7 @@ class CompiledStage:
         self.example = snapshot(self.build(example))
         self.controls = self.example.controls
         self.reason = ""
+        self._variants: dict[tuple[str, ...] | None, Program] = {}
         self.program: Program | None = None
         try:
             self.program = _Probe(self).program()
@@ -64,6 +66,13 @@ class CompiledStage:
         if self.program is None or all(ranges[name] is self.ranges[name] for name in ranges):
             return self
         return CompiledStage(self.function, ranges, self._example_inputs, self.whole)
+
+    def variant(self, fixed: tuple[str, ...] | None) -> Program:
+        """The program ready to solve, or to settle with these controls fixed. All solvers share it."""
+        if fixed not in self._variants:
+            program = self.require_program("This method")
+            self._variants[fixed] = with_ranges(program if fixed is None else program.settling(fixed))
+        return self._variants[fixed]
 
     def require_program(self, method: str) -> Program:
         if self.program is None:

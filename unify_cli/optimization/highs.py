@@ -46,6 +46,9 @@ class Limits(Settings):
     time_limit: Positive = 5.0
     gap: NonNegative = 0.0
 
+    def scaled(self, factor: float) -> "Limits":
+        return self.model_copy(update={"time_limit": factor * self.time_limit})
+
 
 @dataclass
 class Solution:

@@ -11,7 +11,6 @@ from unify_cli.arrays import Array, Arrays, Layout, take
 from unify_cli.errors import InputError, Unsupported
 from unify_cli.optimization.compiler import VARYING, CompiledStage, assemble, numbers_of
 from unify_cli.optimization.highs import Highs, Limits, Solution, Status
-from unify_cli.optimization.presolve import with_ranges
 from unify_cli.optimization.program import Affine, Program, fastest
 from unify_cli.optimization.projection import Projection
 from unify_cli.optimization.solver import LP_OPTIONS, Solver
@@ -77,7 +76,7 @@ class StageModel:
         fixed = None if controls is None else tuple(controls)
         if fixed not in self._sensitivities:
             stage = self.guided if fixed is None else self.plain
-            program = _variant(stage.require_program("Training on duals"), fixed)
+            program = stage.variant(fixed)
             self._sensitivities[fixed] = program, Highs(program.structure.matrix, **LP_OPTIONS)
         program, highs = self._sensitivities[fixed]
         point = program.inputs.pack(inputs | _as_fixed(controls or {}), _batch(inputs)).T
@@ -102,7 +101,7 @@ class StageModel:
             return self._rebuild_each(stage, inputs, fixed)
         key = (stage, fixed)
         if key not in self._compiled:
-            self._compiled[key] = _Compiled(_variant(stage.program, fixed), self.limits, self.relax)
+            self._compiled[key] = _Compiled(stage.variant(fixed), self.limits, self.relax)
         return self._compiled[key].solve(inputs)
 
     def _rebuild_each(self, stage: CompiledStage, inputs: Arrays, fixed: tuple[str, ...] | None) -> Decision:
@@ -117,7 +116,7 @@ class StageModel:
                 raise Unsupported("This method sets the controls itself, but the stage has no PuLP model.")
             else:
                 program = assemble(built, Layout({}), np.empty(0), Affine.fixed(numbers_of(built), 0))
-                parts.append(_Compiled(_variant(program, fixed), self.limits, False).solve(take(inputs, [i])))
+                parts.append(_Compiled(program.settling(fixed), self.limits, False).solve(take(inputs, [i])))
         return Decision.join(parts)
 
     def _solve_once(self, built: Snapshot) -> Decision:
@@ -129,7 +128,7 @@ class StageModel:
 
 class _Compiled:
     def __init__(self, program: Program, limits: Limits, relax: bool) -> None:
-        self.program = program = with_ranges(program)
+        self.program = program
         self.solver = Solver.of(program, limits, relax)
         parts = {name: getattr(program, name) for name in VARYING}
         self.numbers = Affine.stack(*parts.values())
@@ -145,16 +144,12 @@ class _Compiled:
         numbers = self.numbers(point)
         objective, cost, lower, upper, offset = (numbers[place] for place in self.places)
         solution = self.solver.solve(objective, lower, upper)
-        return _decision(program.outputs, self.readout @ solution.x + offset, cost, solution)
+        return _decision(program.outputs, self.readout.dot(solution.x) + offset, cost, solution)
 
 
 def _decision(layout: Layout, outputs: Array, cost: Array, solution: Solution) -> Decision:
     real_cost = np.einsum("ij,ij->j", cost[:-1], solution.x) + cost[-1]
     return Decision(layout.unpack(outputs.T), solution.status, solution.gap, real_cost)
-
-
-def _variant(program: Program, fixed: tuple[str, ...] | None) -> Program:
-    return program if fixed is None else program.minimising_cost().fixing(list(fixed))
 
 
 def _as_fixed(controls: Mapping[str, Array]) -> Arrays:

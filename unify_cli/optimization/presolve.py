@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from unify_cli.arrays import Array
-from unify_cli.optimization.program import Matrix, Program, fastest
+from unify_cli.optimization.program import Matrix, Program, as_index, fastest
 
 
 def with_ranges(program: Program) -> Program:
@@ -52,7 +52,7 @@ class Presolve:
             settled = sparse.csr_array(matrix[rows] - free[rows])
             factor = 1 / free.data[free.indptr[rows], None]
             used = np.unique(settled.indices)
-            self.rounds.append((columns + rows, bounded, factor, used, fastest(settled[:, used])))
+            self.rounds.append((as_index(columns + rows), as_index(bounded), factor, used, fastest(settled[:, used])))
             self.fixed[bounded] |= equal[columns + rows]
             remaining[rows] = False
         self.matrix = matrix[remaining.nonzero()[0]]
@@ -61,12 +61,11 @@ class Presolve:
     def bounds(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         low, high = lower.take(self.kept, 0), upper.take(self.kept, 0)
         for rows, bounded, factor, used, settled in self.rounds:
-            one, other = lower.take(rows, 0), upper.take(rows, 0)
+            one, other = lower[rows], upper[rows]
             if len(used):
-                taken = settled @ low[used]
+                taken = settled.dot(low[used])
                 one, other = one - taken, other - taken
-            one *= factor
-            other *= factor
-            low[bounded] = np.maximum(low.take(bounded, 0), np.minimum(one, other))
-            high[bounded] = np.minimum(high.take(bounded, 0), np.maximum(one, other))
+            one, other = one * factor, other * factor
+            low[bounded] = np.maximum(low[bounded], np.minimum(one, other))
+            high[bounded] = np.minimum(high[bounded], np.maximum(one, other))
         return low, high

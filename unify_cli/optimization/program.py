@@ -4,6 +4,7 @@ Inside this package the batch is the *last* axis: with a handful of variables an
 NumPy is several times faster that way.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,8 +18,14 @@ Matrix = Any  # scipy.sparse.csr_array
 
 
 def fastest(matrix: Matrix) -> Any:
-    """Small matrices multiply faster dense."""
-    return matrix.toarray() if matrix.shape[0] * matrix.shape[1] <= 4096 else matrix
+    """Small or full matrices multiply faster dense."""
+    return matrix.toarray() if matrix.shape[0] * matrix.shape[1] <= 512 + 8 * matrix.nnz else matrix
+
+
+def as_index(places: Array) -> Array | slice:
+    """Neighbouring places as a slice, which reads and writes several times faster."""
+    in_a_row = len(places) and (np.diff(places) == 1).all()
+    return slice(int(places[0]), int(places[-1]) + 1) if in_a_row else places
 
 
 @dataclass(frozen=True)
@@ -27,12 +34,13 @@ class Affine:
     constant: Array
 
     @cached_property
-    def _matrix(self) -> Any:
-        return fastest(sparse.hstack([self.slope, sparse.csr_array(self.constant[:, None])], format="csr"))
+    def _slope(self) -> Any:
+        return fastest(self.slope)
 
-    @np.errstate(invalid="ignore")  # BLAS multiplies an infinite constant with its padding too
     def __call__(self, inputs: Array) -> Array:
-        return np.asarray(self._matrix @ np.concatenate([inputs, np.ones((1, inputs.shape[1]))]))
+        values: Array = self._slope.dot(inputs)
+        values += self.constant[:, None]
+        return values
 
     def __getitem__(self, rows: Any) -> "Affine":
         return Affine(self.slope[rows], self.constant[rows])
@@ -78,11 +86,8 @@ class Program:
     readout: Matrix
     offset: Affine
 
-    def minimising_cost(self) -> "Program":
-        return replace(self, objective=self.cost[:-1])
-
-    def fixing(self, controls: list[str]) -> "Program":
-        """The same program with these controls tied to further inputs, named `fixed:NAME`."""
+    def settling(self, controls: Sequence[str]) -> "Program":
+        """The least real cost, with these controls tied to further inputs, named `fixed:NAME`."""
         rows = self.outputs.indices(controls)
         shapes = {f"fixed:{name}": self.outputs.shapes[name] for name in controls}
 
@@ -98,7 +103,7 @@ class Program:
             structure=replace(self.structure, matrix=matrix),
             inputs=Layout(self.inputs.shapes | shapes),
             typical=np.concatenate([self.typical, np.ones(len(rows))]),
-            objective=widened(self.objective),
+            objective=widened(self.cost[:-1]),
             cost=widened(self.cost),
             lower=Affine.stack(widened(self.lower), tie),
             upper=Affine.stack(widened(self.upper), tie),

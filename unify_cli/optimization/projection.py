@@ -43,7 +43,7 @@ class Projection:
 
     @cached_property
     def _fixing(self) -> tuple[Program, Solver]:
-        program = self.program.minimising_cost().fixing(list(self.controls.shapes))
+        program = self.program.settling(list(self.controls.shapes))
         return program, Solver.of(program, self.limits)
 
     def _rounded(self, point: Array, wanted: Array, lower: Array, upper: Array) -> Solution:

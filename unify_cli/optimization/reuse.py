@@ -8,58 +8,65 @@ import numpy as np
 
 from unify_cli.arrays import Array
 from unify_cli.optimization.highs import Highs, Solution, Status
+from unify_cli.optimization.program import as_index
 
 TOLERANCE = 1e-9
-FEW = 3  # HiGHS solves this many problems in the time that one region takes to try
+FEW = 1  # HiGHS solves this many problems in the time that one region takes to try
 PATIENCE = 12  # new regions that may fit next to nothing before HiGHS gets the rest
 MEMORY = 0.8  # of the running mean of how many problems a region fits
+RARE = 0.3  # a region whose mean falls below this is no longer tried
+WORTH_PACKING = 0.75  # the open share of a batch below which it pays to copy those problems together
 MOST_REGIONS = 2048
 
 
 class Basis:
     def __init__(self, matrix: Array, basic: Array) -> None:
-        rows, columns = matrix.shape
+        rows, self.columns = matrix.shape
         with_slacks = np.hstack([matrix, -np.eye(rows)])
-        self.basic, self.nonbasic = basic, np.setdiff1d(np.arange(columns + rows), basic)
-        self.tableau = -np.linalg.solve(with_slacks[:, basic], with_slacks[:, self.nonbasic])
-        everything = np.zeros((columns + rows, columns))
-        everything[basic], everything[self.nonbasic] = self.tableau, np.eye(columns)
-        self.solution = everything[:columns]
-        self.reduced_costs = np.ascontiguousarray(self.solution.T)
+        self.basic = as_index(basic)
+        self.tableau = -np.linalg.solve(with_slacks[:, basic], with_slacks)
+        self.tableau[:, basic] = 0
+        moves = np.eye(self.columns + rows)
+        moves[basic] = self.tableau
+        self.savings = np.ascontiguousarray(-moves[: self.columns].T)  # costs -> minus the reduced costs
 
     def fit(self, cost: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
         # A non-basic variable takes the bound that its reduced cost points to, so only feasibility is left.
-        nonbasic = np.where(self.reduced_costs @ cost > 0, lower.take(self.nonbasic, 0), upper.take(self.nonbasic, 0))
-        basic = self.tableau @ nonbasic  # an infinite bound spreads as infinity or NaN, and fails the test
-        room = np.minimum(basic - lower.take(self.basic, 0), upper.take(self.basic, 0) - basic)
-        fits = (np.minimum.reduce(room) >= -TOLERANCE).nonzero()[0]
-        return fits, self.solution @ nonbasic.take(fits, 1)
+        values = self.savings.dot(cost)
+        values *= np.inf
+        np.minimum(np.fmax(values, lower, out=values), upper, out=values)
+        values[self.basic] = 0
+        basic = self.tableau.dot(values)  # an infinite bound spreads as infinity or NaN, and fails the test
+        values[self.basic] = basic
+        room = np.minimum(basic - lower[self.basic], upper[self.basic] - basic)
+        return np.minimum.reduce(room) >= -TOLERANCE, values[: self.columns]
 
 
 class ActiveSet:
     def __init__(self, matrix: Array, hessian: Array, sides: Array) -> None:
         """`sides` is 1 for each column or row at its lower bound, -1 at its upper, and 0 otherwise."""
-        self.columns = matrix.shape[1]
-        self.values = np.vstack([np.eye(self.columns), matrix])
-        self.active = sides.nonzero()[0]
-        self.sides = sides[self.active, None]
-        tight = self.values[self.active]
-        self.kkt = np.block([[hessian, -tight.T], [tight, np.zeros((len(tight), len(tight)))]])
-        self.inverse = np.linalg.pinv(self.kkt)  # singular where the recourse is not unique
+        self.columns = columns = matrix.shape[1]
+        values = np.vstack([np.eye(columns), matrix])
+        self.at_lower, self.at_upper = (sides > 0).nonzero()[0], (sides < 0).nonzero()[0]
+        self.active = np.concatenate([self.at_lower, self.at_upper])
+        tight = values[self.active]
+        kkt = np.block([[-hessian, tight.T], [tight, np.zeros((len(tight), len(tight)))]])
+        inverse = np.linalg.pinv(kkt)  # singular where the recourse is not unique
+        # From the costs and the active bounds: every column and row, the multipliers, and what is left unmet.
+        parts = (
+            values @ inverse[:columns],
+            sides[self.active, None] * inverse[columns:],
+            kkt @ inverse - np.eye(len(kkt)),
+        )
+        self.maps, self.ends = np.vstack(parts), (len(values), len(values) + len(tight))
 
     def fit(self, cost: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-        low, high = lower[self.active], upper[self.active]
-        wanted = np.vstack([-cost, np.where(self.sides > 0, low, high)])
-        found = self.inverse @ wanted
-        x, multipliers = found[: self.columns], found[self.columns :]
-        values = self.values @ x
-        slack = TOLERANCE + 1e-12 * abs(wanted).max(axis=0)
-        fits = (
-            ((values >= lower - slack) & (values <= upper + slack)).all(axis=0)
-            & ((multipliers * self.sides >= -slack) | (low == high)).all(axis=0)
-            & (abs(self.kkt @ found - wanted) <= slack).all(axis=0)
-        ).nonzero()[0]
-        return fits, x.take(fits, axis=1)
+        given = np.concatenate([cost, lower.take(self.at_lower, 0), upper.take(self.at_upper, 0)])
+        found, (first, second) = self.maps.dot(given), self.ends
+        values, multipliers, unmet = found[:first], found[first:second], found[second:]
+        wrong_sign = multipliers * -1.0 * (lower < upper).take(self.active, 0)
+        errors = np.concatenate([lower - values, values - upper, wrong_sign, abs(unmet)])
+        return np.maximum.reduce(errors) <= TOLERANCE + 1e-12 * np.maximum.reduce(abs(given)), values[: self.columns]
 
 
 class Reuse:
@@ -71,36 +78,43 @@ class Reuse:
 
     @np.errstate(invalid="ignore")
     def solve_each(self, cost: Array, lower: Array, upper: Array) -> Solution:
-        solution = Solution.empty(*cost.shape)
-        left = np.arange(cost.shape[1])
-        self.recent_fits = {key: MEMORY * fits for key, fits in self.recent_fits.items() if fits > 1}
-        untried = sorted(self.recent_fits, key=self.recent_fits.__getitem__)
+        batch = cost.shape[1]
+        status, x = np.zeros(batch, np.int8), np.empty(cost.shape)
+        self.recent_fits = recent = {key: MEMORY * fits for key, fits in self.recent_fits.items() if fits > RARE}
+        untried = sorted(recent, key=recent.__getitem__)
         patience, is_qp = PATIENCE, self.highs.hessian is not None
-        # HiGHS regularises a QP, so even a single one is finished exactly from its active set.
-        while len(left) and (is_qp or (patience and len(left) > FEW)):
-            done = np.zeros(len(left), bool)
-            if untried:
-                key: bytes | None = untried.pop()
+        # The arrays hold the problems `places`, of which `left` are still `open_`.
+        places, open_, left = np.arange(batch), np.ones(batch, bool), batch
+        while left:
+            if left < WORTH_PACKING * len(places):
+                keep = open_.nonzero()[0]
+                cost, lower, upper = cost.take(keep, 1), lower.take(keep, 1), upper.take(keep, 1)
+                places, open_ = places.take(keep), open_.take(keep)
+            # HiGHS regularises a QP, so even a single one is finished exactly from its active set.
+            reusing, new = is_qp or (patience and left > FEW), None
+            if reusing and untried:
+                key = untried.pop()
             else:
-                status, x = self.highs.solve(cost[:, 0], lower[:, 0], upper[:, 0], cold=is_qp)
-                solution.status[left[0]], solution.x[:, left[0]], done[0] = status, x, True
-                key = self._learn(x, lower[:, 0], upper[:, 0]) if status == Status.OPTIMAL else None
-            if key is not None:
-                fits, x = self.regions[key].fit(cost, lower, upper)
-                solution.x[:, left[fits]] = x
-                self.recent_fits[key] = self.recent_fits.get(key, MEMORY * len(fits)) + (1 - MEMORY) * len(fits)
-                if done[0]:
-                    patience = PATIENCE if len(fits) > 2 * FEW else patience - 1
-                done[fits] = True
-            keep = (~done).nonzero()[0]
-            if not len(keep):
-                return solution
-            if len(keep) < len(left):
-                left = left[keep]
-                cost, lower, upper = (cost.take(keep, axis=1), lower.take(keep, axis=1), upper.take(keep, axis=1))
-        if len(left):
-            solution.put(left, self.highs.solve_each(cost, lower, upper))
-        return solution
+                new = int(open_.argmax())
+                at = places[new]
+                status[at], x[:, at] = self.highs.solve(cost[:, new], lower[:, new], upper[:, new], cold=is_qp)
+                if not reusing or status[at] != Status.OPTIMAL:
+                    open_[new], left = False, left - 1
+                    continue
+                key = self._learn(x[:, at], lower[:, new], upper[:, new])
+            fits, found = self.regions[key].fit(cost, lower, upper)
+            fits &= open_
+            if left == batch and new is None:
+                x, count = found, int(np.count_nonzero(fits))
+            elif count := len(chosen := fits.nonzero()[0]):
+                x[:, places.take(chosen)] = found.take(chosen, 1)
+            recent[key] = recent.get(key, MEMORY * count) + (1 - MEMORY) * count
+            if new is not None:
+                patience = PATIENCE if count > 6 else patience - 1
+                count, fits[new] = count + (not fits[new]), True
+            open_ ^= fits
+            left -= count
+        return Solution(x, status, np.zeros(batch))
 
     def _learn(self, x: Array, lower: Array, upper: Array) -> bytes:
         if len(self.regions) >= MOST_REGIONS:

@@ -1,11 +1,12 @@
 """Solves a batch of problems that share one matrix, and checks every answer against it."""
 
-from functools import cached_property
+import time
+from functools import cached_property, partial
 
 import numpy as np
 
 from unify_cli.arrays import Array
-from unify_cli.optimization.corner import Corner
+from unify_cli.optimization.branching import Branching, fractions
 from unify_cli.optimization.exclusive import branch
 from unify_cli.optimization.highs import Highs, Limits, Solution, Status, solve_integer
 from unify_cli.optimization.presolve import Presolve
@@ -15,7 +16,7 @@ from unify_cli.optimization.reuse import Reuse
 FEASIBILITY = 1e-6
 TIE_BREAK = 1e-6  # of the smallest cost coefficient
 LARGEST_REUSED = 100  # columns and rows; larger models seldom meet a basis twice
-LP_OPTIONS = {"presolve": "off", "dual_feasibility_tolerance": 1e-9}
+LP_OPTIONS = {"presolve": "off", "dual_feasibility_tolerance": 1e-9, "dual_simplex_cost_perturbation_multiplier": 0.0}
 
 
 class Solver:
@@ -60,9 +61,8 @@ class Solver:
     def _check(self, solution: Solution, lower: Array, upper: Array) -> None:
         """A solution that breaks one of the original constraints is no solution."""
         x = solution.x
-        values = np.concatenate([x, self.rows @ x])
-        excess = lower - values
-        np.maximum(excess, values - upper, out=excess)
+        values = np.concatenate([x, self.rows.dot(x)])
+        excess = np.maximum(lower - values, values - upper)
         if excess.max(initial=0) <= FEASIBILITY and not self.has_integers:
             return
         within = (excess - 1e-9 * abs(values) <= FEASIBILITY).all(axis=0) & self._whole(x)
@@ -83,30 +83,26 @@ class Solver:
         upper = np.maximum(lower, upper) if crossing > 0 else upper
         solution = self._relaxation(cost, lower, upper)
         if self.searches:
-            # A relaxation that comes out whole is optimal, at a tenth of the time.
-            settled = np.where(
-                solution.status == Status.OPTIMAL, self._whole(solution.x), solution.status == Status.INFEASIBLE
-            )
-            solution.x[self.integer] = np.rint(solution.x[self.integer])
+            whole = ~fractions(solution.x[self.integer]).any(axis=0)
+            settled = np.where(solution.status == Status.OPTIMAL, whole, solution.status == Status.INFEASIBLE)
             for i in (~settled).nonzero()[0]:
-                solution.put([i], self._search(cost[:, [i]], lower[:, i], upper[:, i]))
+                relaxed = solution.x[:, i] if solution.status[i] == Status.OPTIMAL else None
+                solution.put([i], self._search(relaxed, cost[:, i], lower[:, i], upper[:, i]))
+            solution.x[self.integer] = np.rint(solution.x[self.integer])
         return solution
 
-    def _search(self, cost: Array, lower: Array, upper: Array) -> Solution:
-        if self.corner is not None:
-            # From a cold start, so that the basis does not depend on earlier solves.
-            highs = Highs(self.matrix, **LP_OPTIONS)
-            status, x = highs.solve(self._untied(cost)[:, 0], lower, upper)
-            if (
-                status == Status.OPTIMAL
-                and (found := self.corner.solve(x, highs.basic(), highs.duals(), lower, upper)) is not None
-            ):
-                return Solution(found[:, None], np.zeros(1, np.int8), np.zeros(1))
-        return solve_integer(self.matrix, self.integer, cost[:, 0], lower, upper, self.limits)
+    def _search(self, relaxed: Array | None, cost: Array, lower: Array, upper: Array) -> Solution:
+        started, limits = time.perf_counter(), self.limits
+        if relaxed is not None:
+            relax = partial(self.highs.solve, self._untied(cost[:, None])[:, 0], cold=not self.unique)
+            if found := self._branching.solve(relax, relaxed, cost, lower, upper, limits.scaled(0.5)):
+                return found
+        spent = (time.perf_counter() - started) / limits.time_limit
+        return solve_integer(self.matrix, self.integer, cost, lower, upper, limits.scaled(max(1 - spent, 0.5)))
 
     @cached_property
-    def corner(self) -> Corner | None:
-        return Corner(self.matrix) if Corner.serves(self.matrix, self.integer) else None
+    def _branching(self) -> Branching:
+        return Branching(self.matrix, self.integer, TIE_BREAK * self.scale)
 
     def _untied(self, cost: Array) -> Array:
         return np.asarray(cost * (1 / self.scale) + self.tie_break)

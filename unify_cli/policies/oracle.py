@@ -37,9 +37,7 @@ class Oracle(Policy):
             rows, steps = instances[run].every_step()
             rows = run[rows]
             # One search over a run of instances gets the time of all of them, within reason.
-            limits = self.context.limits.model_copy(
-                update={"time_limit": self.context.limits.time_limit * min(len(run), 4)}
-            )
+            limits = self.context.limits.scaled(min(len(run), 4))
             plan = Chain(block, block.points(inputs_at(rows, steps), len(rows))[None]).plan(initial, limits)
             if plan.status[0] > Status.UNPROVED:
                 what = Status.NAMES[plan.status[0]]

@@ -80,7 +80,7 @@ class SiteFeatures:
         return view["price_spread"]
 
     def ahead(self, view: View) -> Array:
-        return np.column_stack(self._outlook(view, view.whole("load_forecast"), view.whole("pv_forecast")))
+        return np.column_stack(self._outlook(view, *self._next_day(view)))
 
     def now(self, view: View) -> Array:
         windows = [self._steps(hours) for hours in self.ERROR_HOURS]
@@ -96,58 +96,50 @@ class SiteFeatures:
             errors += [*ratio.T, *((seen - expected) * self.per_step * self.per_hour).T]
             # Today's errors so far are a guide to those that are left.
             corrected.append(forecast * (1 + 0.8 * (ratio[:, 1:3].mean(axis=1, keepdims=True) - 1)))
-        outlook = self._outlook(view, view.whole("load_forecast"), view.whole("pv_forecast"))
+        later, counts = self._next_day(view)
+        flows = self._flows(np.subtract(*corrected).take(later) * counts)
         net = (view["load"] - view["pv"]) * self.per_step * self.per_hour
         level = (view["level"] - self.plant.band[0]) / (self.plant.band[1] - self.plant.band[0])
-        return np.column_stack([*outlook, *errors, *self._flows(view, *corrected), net, np.tanh(20 * net), level])
+        return np.column_stack([*self._outlook(view, later, counts), *errors, *flows, net, np.tanh(20 * net), level])
 
     def _steps(self, hours: float) -> int:
         return max(round(hours * self.per_hour), 1)
 
-    def _later(self, view: View, values: Array) -> tuple[Array, Array]:
-        """The next 24 hours, taking tomorrow to be like today, and which of these steps count."""
-        steps = view.step[:, None] + 1 + np.arange(24 * self.per_hour)
-        counts = (steps < view.steps[:, None]) | self.plant.carry_over
-        return np.take_along_axis(values, steps % view.steps[:, None], axis=1), counts
+    def _next_day(self, view: View) -> tuple[Array, Array]:
+        """Where the next 24 hours lie in a flat `view.whole`, taking tomorrow to be like today, and which count."""
+        steps = view.step[:, None] + np.arange(1, 24 * self.per_hour + 1)
+        today = steps < view.steps[:, None]
+        starts = np.arange(len(view))[:, None] * view.whole("buy").shape[1]
+        return starts + steps % view.steps[:, None], today | self.plant.carry_over
 
-    def _outlook(self, view: View, load: Array, pv: Array) -> list[Array]:
+    def _outlook(self, view: View, later: Array, counts: Array) -> list[Array]:
         day_share, spread = view.clock / (24 * self.per_hour), view["price_spread"]
         angle, weekday = 2 * np.pi * day_share, view["weekday"]
-        features = [
-            day_share,
-            np.sin(angle),
-            np.cos(angle),
-            np.minimum(1 - day_share, 0.1),
-            weekday == 4,
-            weekday == 5,
-            weekday == 6,
-        ]
-        features += [view["sell"] / spread, view["buy"] / spread]
+        features = [day_share, np.sin(angle), np.cos(angle), np.minimum(1 - day_share, 0.1)]
+        features += [weekday == 4, weekday == 5, weekday == 6, view["sell"] / spread, view["buy"] / spread]
         # Buying and selling mostly move together. Where one is fixed, the other still shows.
-        later, counts = self._later(view, view.whole("buy") + view.whole("sell"))
-        rise = (later - (view["buy"] + view["sell"])[:, None]) / (2 * spread[:, None]) * counts
+        prices = (view.whole("buy") + view.whole("sell")).take(later)
+        rise = (prices - (view["buy"] + view["sell"])[:, None]) / (2 * spread[:, None]) * counts
         leads = [self._steps(hours) - 1 for hours in self.PRICE_HOURS]
         features += [*np.tanh(2 * rise[:, leads]).T]
         for window in (self._steps(3), self._steps(8), rise.shape[1]):
             features += [np.tanh(rise[:, :window].max(axis=1)), np.tanh(rise[:, :window].min(axis=1))]
         # What could be stored more cheaply, and what will be needed or sold more dearly.
-        net = self._later(view, load - pv)[0] * counts * self.per_step
-        features += [
-            _soft((rise < 0).sum(axis=1) / self.per_hour / 4),
-            _soft((rise > 0).sum(axis=1) / self.per_hour / 4),
-        ]
-        features += [_soft((np.maximum(side * net, 0) * (side * rise > 0)).sum(axis=1)) for side in (1, -1)]
-        return features + self._flows(view, load, pv) + [view["pv_forecast"] * self.per_step * self.per_hour]
+        net = (view.whole("load_forecast") - view.whole("pv_forecast")).take(later) * counts
+        cheaper, dearer = rise < 0, rise > 0
+        features += [_soft(np.count_nonzero(steps, axis=1) / self.per_hour / 4) for steps in (cheaper, dearer)]
+        amounts = np.vecdot(np.maximum(net, 0), dearer), np.vecdot(np.maximum(-net, 0), cheaper)
+        features += [_soft(amount * self.per_step) for amount in amounts]
+        return features + self._flows(net) + [view["pv_forecast"] * self.per_step * self.per_hour]
 
-    def _flows(self, view: View, load: Array, pv: Array) -> list[Array]:
-        net, counts = self._later(view, load - pv)
-        net = np.clip(net, -self.plant.power_kw, self.plant.power_kw) * counts * self.per_step
+    def _flows(self, net: Array) -> list[Array]:
+        net = np.clip(net, -self.plant.power_kw, self.plant.power_kw) * self.per_step
         total = net.cumsum(axis=1)
         lowest = np.minimum.accumulate(np.minimum(total, 0), axis=1)
         amounts = [total[:, self._steps(hours) - 1] for hours in self.FLOW_HOURS]
         amounts += [total[:, -1], total.max(axis=1), lowest[:, -1], (total - lowest).max(axis=1)]
-        amounts += [np.maximum(net, 0).sum(axis=1), np.minimum(net, 0).sum(axis=1)]
-        return [_soft(amount) for amount in amounts]
+        needed = np.maximum(net, 0).sum(axis=1)
+        return [_soft(amount) for amount in (*amounts, needed, total[:, -1] - needed)]
 
 
 def _soft(batteries: Array) -> Array:

@@ -15,6 +15,7 @@ from unify_cli.use_cases.ems.remix import remix
 MOST_COPIES = 40  # remixed days for each real one
 FIRST_ROUND = 0.25  # its share of the days and of the updates
 BLOCK = 2048  # rows at a time, which stay within the processor's cache
+SOLVES = 8192  # at a time; the rare bases cost the same in a long batch as in a short one
 BATCH = 512
 SHARPNESS = 10.0  # of a decision's threshold, in units of the action
 DECISION_WEIGHT = 10.0
@@ -118,7 +119,7 @@ class _Fit:
             share = until + (self.done - until) * step / days.horizon
             self.training.progress(round(share * self.settings.steps), self.training.best)
             values[:, step] = -np.diff(ahead, axis=1) / np.diff(edges)
-            for rows in np.array_split((step < days.lengths).nonzero()[0], math.ceil(len(days) / BLOCK)):
+            for rows in np.array_split((step < days.lengths).nonzero()[0], math.ceil(len(days) / SOLVES)):
                 if not len(rows):
                     continue
                 view = problem.view(days, rows, np.full(len(rows), step), problem.initial_state(len(rows)))

@@ -1,0 +1,84 @@
+"""Best-first branch and bound on warm LP solves.
+
+Where the relaxation is tight, a dozen nodes prove the optimum in a tenth of the time that HiGHS's own search
+takes to set up. Where it is not, this search gives up early. Each node's LP has one optimum, so the path
+does not depend on earlier solves.
+"""
+
+import heapq
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from unify_cli.arrays import Array
+from unify_cli.optimization.highs import Limits, Solution, Status
+from unify_cli.optimization.program import Matrix
+
+MOST_NODES = 200
+WHOLE = 1e-9  # any looser, and rounding could break a row with a large coefficient
+FINEST_STEP = 1e-3  # of the costs
+
+Cuts = tuple[tuple[int, float, float], ...]  # a node's narrower bounds: column, least and most
+Relax = Callable[[Array, Array], tuple[int, Array]]  # bounds -> the relaxation's status and solution
+
+
+def fractions(values: Array) -> Array:
+    distance = abs(values - np.rint(values))
+    return np.where(distance > WHOLE + 1e-13 * abs(values), distance, 0.0)
+
+
+class Branching:
+    def __init__(self, matrix: Matrix, integer: Array, tolerance: float) -> None:
+        """`tolerance` is how far a relaxation's cost may be off."""
+        self.whole, self.tolerance = integer.nonzero()[0], tolerance
+        entries = np.bincount(matrix.indices, minlength=len(integer))
+        # Uneven, so that rounding errors never choose between two variables.
+        self.reach = (1 + entries[self.whole]) * np.random.default_rng(0).uniform(1, 1.01, len(self.whole))
+        # A continuous variable is whole at some optimum if it only makes up one row, in units of one.
+        in_rows = np.bincount(matrix.indices, abs(matrix.data), len(integer))
+        self.all_whole = _are_whole(matrix.data) and bool((in_rows[~integer] <= 1).all())
+
+    def solve(self, relax: Relax, x: Array, cost: Array, lower: Array, upper: Array, limits: Limits) -> Solution | None:
+        """From the relaxation's optimum `x`. None where HiGHS should take over."""
+        deadline = time.perf_counter() + limits.time_limit
+        step = self._least_gain(cost, lower, upper)
+        weight = self.reach * (abs(cost[self.whole]) + self.tolerance)
+        waiting: list[tuple[float, int, Cuts]] = []
+        cuts: Cuts = ()
+        best, best_x, status = np.inf, x, Status.OPTIMAL
+        for node in range(MOST_NODES):
+            value = float(cost @ x) if status == Status.OPTIMAL else np.inf
+            if value < best - step:
+                off = fractions(x[self.whole])
+                if off.any():
+                    column = self.whole[(off * weight).argmax()]
+                    down = np.floor(x[column])
+                    heapq.heappush(waiting, (round(value, 7), -2 * node - 1, (*cuts, (column, down + 1, np.inf))))
+                    heapq.heappush(waiting, (round(value, 7), -2 * node, (*cuts, (column, -np.inf, down))))
+                else:
+                    best, best_x = value, x
+            gap = best - waiting[0][0] if waiting else 0.0
+            if best < np.inf and gap <= max(step, limits.gap * abs(best)):
+                return Solution(best_x[:, None], np.zeros(1, np.int8), np.array([gap * (gap > step)]))
+            if not waiting or time.perf_counter() > deadline:
+                break
+            cuts, low, high = heapq.heappop(waiting)[2], lower.copy(), upper.copy()
+            for column, least, most in cuts:
+                low[column], high[column] = max(low[column], least), min(high[column], most)
+            status, x = relax(low, high) if (low <= high).all() else (Status.INFEASIBLE, x)
+            if status > Status.INFEASIBLE:
+                break
+        return None
+
+    def _least_gain(self, cost: Array, lower: Array, upper: Array) -> float:
+        """Where all variables are whole, a better solution is cheaper by the costs' common divisor."""
+        units = cost / FINEST_STEP
+        if not (self.all_whole and _are_whole(lower) and _are_whole(upper)) or fractions(units).any():
+            return self.tolerance
+        divisor = np.gcd.reduce(np.rint(units).astype(int)) * FINEST_STEP
+        return float(max(divisor - 1000 * self.tolerance, self.tolerance))
+
+
+def _are_whole(values: Array) -> bool:
+    return bool((values == np.rint(values)).all())
