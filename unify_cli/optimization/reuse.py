@@ -11,8 +11,8 @@ from unify_cli.optimization.highs import Highs, Solution, Status
 from unify_cli.optimization.program import as_index
 
 TOLERANCE = 1e-9
-FEW = 1  # HiGHS solves this many problems in the time that one region takes to try
-PATIENCE = 12  # new regions that may fit next to nothing before HiGHS gets the rest
+# Reuse goes on while it saves more HiGHS solves than it costs. These are in such solves.
+TRY, LEARN, MOST_CREDIT, INTEREST = 0.3, 1.5, 60.0, 0.05
 MEMORY = 0.8  # of the running mean of how many problems a region fits
 RARE = 0.3  # a region whose mean falls below this is no longer tried
 WORTH_PACKING = 0.75  # the open share of a batch below which it pays to copy those problems together
@@ -71,10 +71,11 @@ class ActiveSet:
 
 class Reuse:
     def __init__(self, highs: Highs) -> None:
-        self.highs = highs
+        self.highs, self.is_qp = highs, highs.hessian is not None
         self.matrix = highs.matrix.toarray()
         self.regions: dict[bytes, Basis | ActiveSet] = {}
         self.recent_fits: dict[bytes, float] = {}
+        self.credit = MOST_CREDIT
 
     @np.errstate(invalid="ignore")
     def solve_each(self, cost: Array, lower: Array, upper: Array) -> Solution:
@@ -82,51 +83,52 @@ class Reuse:
         status, x = np.zeros(batch, np.int8), np.empty(cost.shape)
         self.recent_fits = recent = {key: MEMORY * fits for key, fits in self.recent_fits.items() if fits > RARE}
         untried = sorted(recent, key=recent.__getitem__)
-        patience, is_qp = PATIENCE, self.highs.hessian is not None
-        # The arrays hold the problems `places`, of which `left` are still `open_`.
-        places, open_, left = np.arange(batch), np.ones(batch, bool), batch
+        # The arrays hold the problems at `places`, of which `left` are still `waiting`.
+        places, waiting, left = np.arange(batch), np.ones(batch, bool), batch
         while left:
             if left < WORTH_PACKING * len(places):
-                keep = open_.nonzero()[0]
+                keep = waiting.nonzero()[0]
                 cost, lower, upper = cost.take(keep, 1), lower.take(keep, 1), upper.take(keep, 1)
-                places, open_ = places.take(keep), open_.take(keep)
-            # HiGHS regularises a QP, so even a single one is finished exactly from its active set.
-            reusing, new = is_qp or (patience and left > FEW), None
+                places, waiting = places.take(keep), waiting.take(keep)
+            # HiGHS regularises a QP, so each is finished exactly from its active set.
+            reusing, fresh = self.is_qp or self.credit > 0, None
             if reusing and untried:
                 key = untried.pop()
             else:
-                new = int(open_.argmax())
-                at = places[new]
-                status[at], x[:, at] = self.highs.solve(cost[:, new], lower[:, new], upper[:, new], cold=is_qp)
+                fresh = int(waiting.argmax())
+                at, one = places[fresh], (cost[:, fresh], lower[:, fresh], upper[:, fresh])
+                status[at], x[:, at] = self.highs.solve(*one, cold=self.is_qp)
                 if not reusing or status[at] != Status.OPTIMAL:
-                    open_[new], left = False, left - 1
+                    waiting[fresh], left = False, left - 1
+                    self.credit += INTEREST
                     continue
-                key = self._learn(x[:, at], lower[:, new], upper[:, new])
+                key = self._learn(x[:, at], *one[1:])
             fits, found = self.regions[key].fit(cost, lower, upper)
-            fits &= open_
-            if left == batch and new is None:
-                x, count = found, int(np.count_nonzero(fits))
-            elif count := len(chosen := fits.nonzero()[0]):
+            fits &= waiting
+            chosen = fits.nonzero()[0]
+            if left == batch and fresh is None:
+                x = found
+            elif len(chosen):
                 x[:, places.take(chosen)] = found.take(chosen, 1)
-            recent[key] = recent.get(key, MEMORY * count) + (1 - MEMORY) * count
-            if new is not None:
-                patience = PATIENCE if count > 6 else patience - 1
-                count, fits[new] = count + (not fits[new]), True
-            open_ ^= fits
-            left -= count
+            recent[key] = recent.get(key, MEMORY * len(chosen)) + (1 - MEMORY) * len(chosen)
+            self.credit = min(self.credit + len(chosen) - TRY - (fresh is not None) * (1 + LEARN), MOST_CREDIT)
+            waiting ^= fits
+            left -= len(chosen)
+            if fresh is not None and waiting[fresh]:  # rounding kept it out of its own region
+                waiting[fresh], left = False, left - 1
         return Solution(x, status, np.zeros(batch))
 
     def _learn(self, x: Array, lower: Array, upper: Array) -> bytes:
         if len(self.regions) >= MOST_REGIONS:
             self.regions = {key: self.regions[key] for key in self.recent_fits}
-        if self.highs.hessian is None:
+        if not self.is_qp:
             pattern = self.highs.basic()
         else:
             values = np.concatenate([x, self.matrix @ x])
             pattern = np.where(values <= lower + 1e-7, 1, np.where(values >= upper - 1e-7, -1, 0))
         key = pattern.tobytes()
         if key not in self.regions:
-            if self.highs.hessian is None:
+            if not self.is_qp:
                 self.regions[key] = Basis(self.matrix, pattern)
             else:
                 self.regions[key] = ActiveSet(self.matrix, self.highs.hessian.toarray(), pattern)

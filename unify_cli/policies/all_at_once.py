@@ -26,8 +26,8 @@ class AllAtOnce(Sequential):
     def raw_features(self, view: View) -> Array:
         return self.read(self.problem.observe_ahead, view.ahead())
 
-    def frame(self, view: View) -> dict[str, tuple[Any, Any]]:
-        return super().frame(view.ahead())
+    def frame(self, view: View, features: Array | None = None) -> dict[str, tuple[Any, Any]]:
+        return super().frame(view.ahead(), features)
 
     def observe_instances(self, instances: Instances) -> Array:
         """The features of every time of day, side by side."""

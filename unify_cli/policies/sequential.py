@@ -41,11 +41,12 @@ class Sequential(Mode):
             features
         )
 
-    def frame(self, view: View) -> dict[str, tuple[Any, Any]]:
-        """The centre and spread of each virtual parameter."""
+    def frame(self, view: View, features: Array | None = None) -> dict[str, tuple[Any, Any]]:
+        """The centre and spread of each virtual parameter. `features` stand in for the view's."""
         frames = {}
         if self.problem.hidden:
-            means, spreads = (self.stand_ins.unpack(part) for part in self.expected(self.features(view)))
+            expected = self.expected(self.features(view) if features is None else features)
+            means, spreads = (self.stand_ins.unpack(part) for part in expected)
         for name, virtual in self.problem.virtual.items():
             if name in self.problem.hidden:
                 defaults = means[name], REACH * spreads[name]
@@ -59,9 +60,9 @@ class Sequential(Mode):
             frames[name] = centre, spread
         return frames
 
-    def virtual(self, view: View, action: Array) -> Arrays:
+    def virtual(self, view: View, action: Array, features: Array | None = None) -> Arrays:
         values = self.layout.unpack(action)
-        for name, (centre, spread) in self.frame(view).items():
+        for name, (centre, spread) in self.frame(view, features).items():
             declared = self.problem.virtual[name]
             value = centre + spread * values[name]
             values[name] = np.clip(np.rint(value) if declared.integer else value, declared.low, declared.high)
