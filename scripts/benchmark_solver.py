@@ -15,7 +15,8 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import unify_cli
-from unify_cli.experiment.experiment import Experiment, Request
+from unify_cli.experiment.experiment import Experiment
+from unify_cli.experiment.request import Request
 from unify_cli.optimization.highs import Highs, Limits
 from unify_cli.training.arena import Arena
 from unify_cli.training.vec_env import UnifyVecEnv

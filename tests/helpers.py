@@ -7,7 +7,8 @@ import pandas as pd
 import pulp
 
 from unify_cli import Instances, Problem, Stage, State, Virtual, evaluate
-from unify_cli.experiment.experiment import Experiment, Request
+from unify_cli.experiment.experiment import Experiment
+from unify_cli.experiment.request import Request
 from unify_cli.optimization.compiler import CompiledStage
 from unify_cli.optimization.highs import Limits
 from unify_cli.optimization.model import StageModel

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from unify_cli.errors import InputError
 
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1, le=10**10)]
 Batch = Annotated[int, Field(ge=1, le=10_000)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -24,6 +24,12 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, coerce_numbers_to_str=True
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_for_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+        is_number = cls.model_fields[str(info.field_name)].annotation in (int, float)
+        return str(value).lower() if is_number and isinstance(value, bool) else value
 
 
 S = TypeVar("S", bound=Settings)
@@ -43,11 +49,11 @@ def choose(key: str, name: Any, options: Mapping[str, Any]) -> Any:
     return options[name]
 
 
-def _explain(kind: type[Settings], error: Any, prefix: str) -> str:
+def _explain(kind: Any, error: Any, prefix: str) -> str:
     key = ".".join(str(part) for part in (prefix, *error["loc"]) if part != "")
     if error["type"] == "extra_forbidden":
         for part in error["loc"][:-1]:
-            kind = kind.model_fields[part].annotation  # type: ignore[assignment]
+            kind = kind.model_fields[part].annotation
         known = list(getattr(kind, "model_fields", ()))
         close = difflib.get_close_matches(str(error["loc"][-1]), known, 1)
         hint = f"Did you mean {close[0]}?" if close else f"The keys here are: {', '.join(known)}."

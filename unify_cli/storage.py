@@ -6,6 +6,7 @@ import os
 import uuid
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from unify_cli.arrays import Arrays
 from unify_cli.errors import InputError
 
 LARGEST_ARCHIVE = 2 * 2**30
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, MemoryError, RuntimeError)
 
 
 def write(path: Path, content: str | bytes) -> None:
@@ -29,7 +31,8 @@ def write(path: Path, content: str | bytes) -> None:
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # gone if all went well
+            partial.unlink()
 
 
 def write_arrays(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
@@ -49,16 +52,5 @@ def read_arrays(path: Path) -> tuple[dict[str, Any], Arrays]:
         return dict(json.loads(arrays.pop("header").tobytes())), arrays
     except FileNotFoundError:
         raise InputError(f"{path} does not exist.") from None
-    except (
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        OSError,
-        EOFError,
-        MemoryError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except (*DAMAGE, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is damaged or was not written by unify ({error}).") from None

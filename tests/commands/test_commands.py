@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from helpers import ROOT, TINY_EMS, summary
+from helpers import ROOT, SAMPLE, TINY_EMS, summary
 
 from unify_cli import storage
 from unify_cli.commands.help import COMMANDS
@@ -86,6 +86,15 @@ def test_a_run_writes_its_files_and_repeats_exactly(unify):
         ("seed=0,1", "-m"),
         ("seed=${nothing}", "nothing"),
         ("budget=nan", "finite"),
+        ("budget=1e308", "10000"),
+        ("plant.capacity_kwh=true", "valid number"),
+        ("plant.power_kw=1e9", "10000000"),
+        ("model.hidden=[4096,4096]", "past the limit"),
+        ("model.hidden=[2000,2000]", "trainer.pairs"),
+        ("mode=saa scenarios=10000", "Lower scenarios"),
+        ("baselines=[pto-999999]", "10,000 scenarios"),
+        ("-m seed=range(0)", "no values"),
+        ("-m seed=0,1 hydra.launcher.n_jobs=0 output_dir=sweep", "hydra.launcher"),
         ("--fast", "key=value"),
         ("data=paper", "data.dir is needed"),
         ("data=paper data.dir=nowhere", "not a folder"),
@@ -164,6 +173,47 @@ def test_the_cache_is_shared_by_seeds_and_survives_damage(unify, monkeypatch):
         entry.write_bytes(entry.read_bytes()[:200])
     unify("train", *SMALL, "cache_dir=cache", "output_dir=again")
     assert len(calls) == 4 and Path("again/costs.csv").read_text() == Path("run0/costs.csv").read_text()
+
+
+def test_a_run_that_was_damaged_is_neither_finished_nor_replaced(unify):
+    unify("train", *SMALL, "output_dir=run")
+    whole = Path("run/costs.csv").read_text()
+    Path("run/costs.csv").write_text(whole[:100])
+    assert "costs.csv is damaged" in unify("train", *SMALL, "output_dir=run", code=2)
+    assert "costs.csv is damaged" in unify("report", "dir=run", code=2)
+    assert Path("run/costs.csv").read_text() == whole[:100]
+    Path("run/costs.csv").unlink()
+    unify("train", *SMALL, "output_dir=run")
+    assert Path("run/costs.csv").read_text() == whole
+
+
+def test_evaluate_never_scores_what_the_policy_was_trained_on(unify):
+    keys = ("data=csv", f"data.path={SAMPLE}", "mode=pto", "baselines=[]", "plots=false")
+    unify("train", *keys, "output_dir=run")
+    other = ("data.split=random", "data.test_share=0.6", "plant.import_fee_per_mwh=50", "plots=false")
+    assert "Left out" in unify("evaluate", "run=run", *other, "output_dir=other")
+    held_out, scored = (set(pd.read_csv(f"{name}/costs.csv")["instance"]) for name in ("run", "other"))
+    assert scored and scored <= held_out | {"2024-03-11"}  # the first day has no forecast, and was not trained on
+    pd.read_csv(SAMPLE)[: 12 * 96].to_csv("early.csv", index=False)
+    assert "trained on all" in unify("evaluate", "run=run", "data.path=early.csv", code=2)
+
+
+def test_runs_of_an_edited_model_are_other_runs(unify):
+    Path("own/use_case").mkdir(parents=True)
+    Path("own/use_case/own.yaml").write_text("build: own.py:build")
+    Path("own/prices.py").write_text("# nothing yet")
+    code = "import prices\nfrom helpers import store_problem\ndef build(): return store_problem(20)\n"
+    keys = ("use_case=own", "--config-dir=own", "mode=pto", "plots=false")
+    for text in (code, code + "# a comment"):
+        Path("own/own.py").write_text(text)
+        printed = unify("train", *keys, "output_dir=runs/one")
+    assert "finished already" in printed
+    Path("own/prices.py").write_text("FACTOR = 2")
+    assert "data or code" in unify("train", *keys, "output_dir=runs/one", code=2)
+    unify("train", *keys, "output_dir=runs/two")
+    unify("train", *keys, "output_dir=runs/twin")
+    assert "repeats seed 0" in unify("report", "dir=runs")
+    assert list(pd.read_csv("runs/report.csv")["seeds"]) == [1, 1]
 
 
 def test_a_damaged_newer_or_hostile_policy_is_refused(unify):

@@ -46,6 +46,10 @@ SPELLINGS = {
     ),
     "newest first": (csv(CLEAN[::-1]), {}),
     "shuffled and repeated": (csv(pd.concat([CLEAN, CLEAN[5:9]]).sample(frac=1, random_state=0)), {}),
+    "empty forecast column": (csv(CLEAN.assign(load_forecast_kw=np.nan)), {}),
+    "total in the last column": (csv(CLEAN[CLEAN.columns[::-1]]) + "1,2,3,Total\n", {}),
+    "eurocents": (csv(CLEAN.assign(price_per_mwh=CLEAN["price_per_mwh"] / 10)).replace("per_mwh", "eurocent_kwh"), {}),
+    "overruled header": (csv().replace("load_kw", "load_w"), {"load": {"unit": "kW"}}),
     "index column": (CLEAN.to_csv(), {}),
     "minus sign": (csv().replace(",-", ",\u2212"), {}),
     "utf-16": (csv().encode("utf-16"), {"encoding": "utf-16"}),
@@ -110,6 +114,12 @@ FAULTS = {
     "though other stamps have": csv().replace("+01:00", "", 1),
     "data.has_pv=false": csv(CLEAN.drop(columns="pv_kw")),
     "data.load.unit": csv(CLEAN.rename(columns={"load_kw": "load"})),
+    "data.pv.unit": csv().replace("pv_kw", "PV (W/m2)"),
+    "may be in cents": csv(CLEAN.assign(price_per_mwh=25)).replace("price_per_mwh", "Price (gr/kWh)"),
+    "running total": csv(CLEAN.assign(load_kw=CLEAN["load_kw"].cumsum().round(1))),
+    "as positive numbers": csv(CLEAN.assign(pv_kw=-CLEAN["pv_kw"])),
+    "line 98: it has": csv().replace("2024-03-28T00:00", '"2024-03-28T00:00'),
+    "its own name": csv().replace("pv_kw", "load_kw"),
     "several columns": csv(CLEAN.assign(**{"Load kW": 1})),
     "no whole day": csv(CLEAN[:50]),
     "minutes apart": csv(CLEAN[::96]),
@@ -124,6 +134,18 @@ def test_a_fault_or_an_ambiguity_is_named(cause):
     with pytest.raises(InputError) as caught:
         read(FAULTS[cause])
     assert cause in str(caught.value)
+
+
+@pytest.mark.parametrize(("column", "code"), [("load_kw", -9999), ("pv_kw", 999999), ("load_kw", 65535)])
+def test_a_loggers_error_code_is_a_gap(column, code):
+    days = read(csv(CLEAN.assign(**{column: CLEAN[column].mask(CLEAN.index == 50, code)})))
+    assert days.instances.outcome[column[:-3]][0, 50] == pytest.approx((CLEAN[column][49] + CLEAN[column][51]) / 2)
+    assert f"such as {code} as missing" in str(days.notes)
+
+
+def test_a_price_at_the_markets_cap_is_a_price():
+    days = read(csv(CLEAN.assign(price_per_mwh=CLEAN["price_per_mwh"].mask(CLEAN.index == 50, 9999))))
+    assert days.instances.known["price"][0, 50] == pytest.approx(9.999)
 
 
 def test_an_oversized_file_is_refused_unread():

@@ -240,3 +240,28 @@ def test_decide_and_evaluate_refuse_what_they_cannot_serve(unify):
     assert "fixed in training" in unify("evaluate", "run=run", "mode=pto", code=2)
     unify("evaluate", "run=run", "data.noise=0.5", "plots=false", "output_dir=noisy")
     assert not pd.read_csv("noisy/costs.csv")["cost"].equals(pd.read_csv("run/costs.csv")["cost"])
+
+
+def test_decide_reads_another_kind_of_file_rightly_or_not_at_all(unify):
+    def decide(frame, *keys, code=0):
+        frame.to_csv("today.csv", index=False)
+        printed = unify("decide", "run=run", "input=today.csv", "output=plan.csv", *keys, code=code)
+        return printed if code else pd.read_csv("plan.csv")
+
+    def in_watts(frame):
+        return frame.assign(load=frame["load_kw"] * 1000).drop(columns="load_kw")
+
+    in_watts(pd.read_csv(SAMPLE)).to_csv("watts.csv", index=False)
+    keys = ("data.path=watts.csv", "data.load.unit=W", "mode=pto", "baselines=[]", "plots=false")
+    unify("train", "data=csv", *keys, "output_dir=run")
+    today = pd.read_csv(SAMPLE.with_name("generated_site_today.csv"))
+    assert "training file's load was in W" in decide(today, code=2)
+    assert "training file's load was in W" in unify("evaluate", "run=run", f"data.path={SAMPLE}", code=2)
+    plan = decide(in_watts(today))
+    pd.testing.assert_frame_equal(plan, decide(today, "data.load.unit=kW"))
+
+    in_utc = in_watts(today).assign(timestamp=pd.to_datetime(today["timestamp"], utc=True))
+    assert "data.timezone" in decide(in_utc, code=2)
+    pd.testing.assert_frame_equal(plan, decide(in_utc, "data.timezone=Europe/Berlin"))
+    hourly = in_watts(today)[::4]
+    assert decide(hourly)["timestamp"][0] == hourly.dropna()["timestamp"].iloc[-1]

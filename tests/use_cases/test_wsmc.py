@@ -143,6 +143,19 @@ def test_own_files_give_a_plan_without_the_training_files(unify, bakery):
     )
 
 
+def test_a_row_of_totals_is_no_period(unify, bakery):
+    pd.concat([bakery, bakery.sum().to_frame().T]).to_csv("history.csv", index=False)
+    printed = unify("check", *FILES)
+    assert "300 periods" in printed and "sum of all the others" in printed
+
+
+def test_keys_and_features_that_would_mislead_are_refused(unify, bakery):
+    assert "no effect" in unify("train", *FILES, "data.penalty=1", code=2)
+    unify("train", *FILES, "mode=pto", "baselines=[]", "plots=false", "output_dir=run")
+    Path("far.csv").write_text("temperature,visitors\n10,250\n10,25000\n")
+    assert "line 3, column 'visitors'" in unify("decide", "run=run", "input=far.csv", "output=plan.csv", code=2)
+
+
 def test_a_product_that_no_set_covers_needs_a_penalty_and_is_bought(unify):
     Path("sets.csv").write_text("2 1\n3\n1 1\n0\n")
     pd.DataFrame({"demand_a": np.arange(40) % 7, "demand_b": 2, "x": np.arange(40)}).to_csv("history.csv", index=False)
@@ -171,6 +184,7 @@ def test_a_product_that_no_set_covers_needs_a_penalty_and_is_bought(unify):
         ("history", lambda text: "\0\1\2", "not UTF-8"),
         ("sets", lambda text: text.replace("cake tin,6", "cake tin,-6"), "negative"),
         ("sets", lambda text: text.replace("cake tin", "pie dish"), "second row"),
+        ("sets", lambda text: text + "fines,0,9,3,20,16\n", "name it penalty"),
         ("sets", lambda text: text[:-9], "line 8"),
         ("sets", lambda text: "4 2\n5 6\n1 1\n2 1", "ends before a set of product 2"),
         ("sets", lambda text: "4 2\n5 6\n1 3\n", "line 3"),

@@ -47,8 +47,8 @@ class Arguments:
 
     def overrides(self) -> list[str]:
         """In Hydra's grammar. Any key may be added here, as the typed config refuses the unknown ones."""
-        own = OmegaConf.load(CONF / f"{self.command}.yaml").get("defaults", [])  # type: ignore[arg-type]
-        listed = {next(iter(entry)) for entry in own if isinstance(entry, DictConfig)}
+        own = yaml.safe_load((CONF / f"{self.command}.yaml").read_bytes()).get("defaults", [])
+        listed = {next(iter(entry)) for entry in own if isinstance(entry, dict)}
         overrides = []
         for key, value in self.pairs:
             is_group = any((folder / key).is_dir() for folder in self.config_dirs) and not key.endswith(TEXT_KEYS)
@@ -96,6 +96,8 @@ class Arguments:
             ]
         if math.prod(map(len, options)) > MOST_JOBS:
             raise InputError(f"The sweep has more jobs than the limit of {MOST_JOBS:,}.")
+        if not all(options):
+            raise InputError(f"{parsed[options.index([])].key_or_group} is given no values to sweep over.")
         first = [values[0] for values in options]
         self.keys(first)
         for place, values in enumerate(options):

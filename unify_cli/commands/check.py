@@ -10,7 +10,8 @@ from threadpoolctl import threadpool_limits
 from unify_cli.commands.arguments import Arguments
 from unify_cli.errors import InputError
 from unify_cli.experiment.examination import examine
-from unify_cli.experiment.experiment import Experiment, Request
+from unify_cli.experiment.experiment import Experiment
+from unify_cli.experiment.request import Request
 from unify_cli.results import plots
 from unify_cli.results.folder import new_folder, write_derived
 

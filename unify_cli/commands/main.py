@@ -7,6 +7,9 @@ from importlib import import_module
 from unify_cli.commands.help import COMMANDS, help_text
 from unify_cli.errors import InputError
 
+WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR, errno.ENOTDIR, errno.ENOENT, errno.ENAMETOOLONG)
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 def main(arguments: list[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
@@ -29,24 +32,16 @@ def main(arguments: list[str] | None = None) -> int:
         return _fail(f"interrupted. {interrupt}", 1)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return 1
+    except MemoryError:
+        return _fail("out of memory. Use less data, fewer scenarios, a smaller model or workers=1.", 1)
     except OSError as error:
-        if error.errno in (
-            errno.EACCES,
-            errno.EPERM,
-            errno.EROFS,
-            errno.EISDIR,
-            errno.ENOTDIR,
-            errno.ENOENT,
-            errno.ENAMETOOLONG,
-        ):
-            return _fail(f"cannot use {error.filename}: {error.strerror}. Choose another place.", 2)
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        place = error.filename or "the output"
+        if error.errno in WRONG_PLACE:
+            return _fail(f"cannot use {place}: {error.strerror}. Choose another place.", 2)
+        if error.errno not in NO_SPACE:
             raise
-        return _fail(
-            f"cannot write {error.filename}: {error.strerror}. Earlier results are intact; free some "
-            "space and repeat the command.",
-            1,
-        )
+        advice = "Earlier results are intact; free some space and repeat the command."
+        return _fail(f"cannot write {place}: {error.strerror}. {advice}", 1)
     return 0
 
 

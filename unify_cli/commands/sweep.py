@@ -68,7 +68,10 @@ def sweep(arguments: Arguments) -> int:
     except (InputError, OSError):
         raise
     except Exception as error:  # a worker was killed, say; the records still tell what finished
-        print(f"The launcher stopped: {str(error).splitlines()[0]}", file=sys.stderr)
+        why = str(error).partition("\n")[0]
+        if isinstance(error, ValueError | TypeError) and not any(records.glob("*.json")):
+            raise InputError(f"The launcher did not start: {why}. Check the hydra.launcher keys.") from None
+        print(f"The launcher stopped: {why}", file=sys.stderr)
         stopped = 1
     jobs = [Job(**json.loads(path.read_bytes())) for path in sorted(records.glob("*.json"))]
     return max(summarise(jobs, folder), stopped)

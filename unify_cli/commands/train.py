@@ -1,7 +1,8 @@
 """`unify train`"""
 
 from unify_cli.commands.arguments import Arguments
-from unify_cli.experiment.experiment import Experiment, Request
+from unify_cli.experiment.experiment import Experiment
+from unify_cli.experiment.request import Request
 from unify_cli.experiment.runs import train_into
 from unify_cli.results.folder import RunFolder, new_folder
 

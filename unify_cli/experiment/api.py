@@ -1,13 +1,15 @@
 """Train, load and get an environment from Python. The keywords are the keys of `unify train`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from threadpoolctl import threadpool_limits
 
 from unify_cli.errors import Unsupported
-from unify_cli.experiment.experiment import Experiment, Request
+from unify_cli.experiment.experiment import Experiment
 from unify_cli.experiment.fitting import fit
+from unify_cli.experiment.request import Request
 from unify_cli.experiment.trained import Trained
 from unify_cli.instances import Data
 from unify_cli.policies.saved import LEARNED_MODES, Saved
@@ -38,7 +40,7 @@ def load(
     if problem is not None:
         data = {key: value for key, value in config["data"].items() if key in Data.model_fields}
         config = {key: value for key, value in config.items() if key not in ("use_case", "plant")} | {"data": data}
-    request = Request.of_saved(config, overrides, _folders(config_dir), problem)
+    request = Request.of_saved(replace(saved, config=config), overrides, _folders(config_dir), problem)
     return Trained(Experiment(request), saved)
 
 

@@ -24,9 +24,7 @@ def cached(experiment: Experiment, name: str, compute: Callable[[], Rollout]) ->
         return compute()
     unrelated = ["mode", "preset", "seed", "budget", "baselines", "model", "reward", "trainer"]
     unrelated += ["tuning"] * (name != "tuning") + ["scenarios"] * (name not in ("pto", "saa", *problem.baselines))
-    key = digest(
-        name, experiment.identity(*unrelated, trainer={}), experiment.task_hash, use_case.source_hash(), _code_hash()
-    )
+    key = digest(name, experiment.identity(*unrelated, trainer={}), experiment.task_hash, _code_hash())
     path = (run.cache_dir or user_cache_path("unify")) / f"{key[:32]}.npz"
     with ExitStack() as stack:
         with suppress(OSError):  # a cache that cannot be written only costs time

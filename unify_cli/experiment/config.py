@@ -10,7 +10,7 @@ from unify_cli.errors import InputError
 from unify_cli.optimization.highs import Limits
 from unify_cli.policies.context import TuningSettings
 from unify_cli.policies.network import ModelSettings
-from unify_cli.settings import Count, Location, Positive, Seed, Settings
+from unify_cli.settings import Count, Location, Seed, Settings
 from unify_cli.training.arena import Reward
 
 NAMED = ("use_case", "data", "plant", "trainer", "model")  # `trainer: ppo` is short for `trainer: {name: ppo}`
@@ -28,7 +28,7 @@ class Run(Settings):
     mode: Literal["sequential", "all-at-once", "safety-layer", "pure-rl", "pto", "saa"]
     preset: Literal["default", "paper", "quick"]
     seed: Seed = 0
-    budget: Positive = 1.0  # multiplies trainer.steps
+    budget: Annotated[float, Field(gt=0, le=10_000)] = 1.0  # multiplies trainer.steps
     scenarios: Annotated[int, Field(ge=1, le=MOST_SCENARIOS)] | None = None
     baselines: list[str] | None = None  # by default, those of oracle, myopic and pto that apply
     model: ModelSettings
@@ -109,8 +109,10 @@ def overridden(saved: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[s
         if changes.get(f"{group}.name", config.get(f"{group}.name")) != config.get(f"{group}.name"):
             config = {key: value for key, value in config.items() if key.split(".")[0] not in (group, "baselines")}
     if "data.path" in changes:  # the new file replaces those of single series, and their formats with them
-        series = tuple(
-            key.removesuffix("path") for key, value in config.items() if re.fullmatch(r"data\.\w+\.path", key) and value
-        )
+        paths = (key for key, value in config.items() if re.fullmatch(r"data\.\w+\.path", key) and value)
+        series = tuple(key.removesuffix("path") for key in paths)
         config = {key: value for key, value in config.items() if not key.startswith(series)}
+    for group in [key.removesuffix(".trained_unit") for key in config if key.endswith(".trained_unit")]:
+        if changes.keys() & {"data.path", f"{group}.path"}:
+            config[f"{group}.trained_unit"] = config.pop(f"{group}.unit")
     return config | changes

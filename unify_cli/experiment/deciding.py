@@ -1,6 +1,7 @@
 """Decisions from a saved policy for the observations in a file."""
 
 import inspect
+import re
 import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +14,8 @@ import pandas as pd
 from unify_cli.arrays import Layout
 from unify_cli.errors import InputError, Unsupported
 from unify_cli.experiment.config import flatten, nest, overridden
-from unify_cli.experiment.experiment import Experiment, Request
+from unify_cli.experiment.experiment import Experiment
+from unify_cli.experiment.request import Request
 from unify_cli.experiment.trained import Trained
 from unify_cli.instances import Instances
 from unify_cli.policies.saved import Saved
@@ -27,7 +29,7 @@ def decide(
     """`data` keys say how to read the file. The training data's hold if it was one file too."""
     keys = flatten(keys)
     given = {key.removeprefix("data."): value for key, value in keys.items() if key.startswith("data.")}
-    request = Request.of_saved(saved.config, {k: v for k, v in keys.items() if not k.startswith("data.")}, config_dirs)
+    request = Request.of_saved(saved, {k: v for k, v in keys.items() if not k.startswith("data.")}, config_dirs)
     use_case = request.use_case
     assert use_case is not None
     if "decide" not in use_case.spec:
@@ -35,6 +37,7 @@ def decide(
     function = use_case.function("decide")
     available = dict(request.options) | request.groups | {"input": source}
     available["saved"] = replace(saved, config=saved.config | {"solver": request.run.solver.model_dump()})
+    inherited = []
     if "data" in inspect.signature(function).parameters:
         kind = typing.get_type_hints(function)["data"]
         trained = flatten(nest(overridden(saved.config, {"data.path": source}))["data"])
@@ -42,7 +45,14 @@ def decide(
             trained = {}  # the policy was not trained on a file
         kept = {key: value for key, value in trained.items() if key.split(".")[0] in kind.model_fields}
         available["data"] = parse(kind, nest(kept | given), "data")
-    return typing.cast(tuple[pd.DataFrame, list[str]], use_case.call("decide", available))
+        inherited = [f"data.{key}={value}" for key, value in kept.items() if key not in given and value is not None]
+    inherited = [word for word in inherited if re.search(r"\.(stamps|day_first|decimal|timezone)=", word)]
+    notes = [f"As in training, the file is read with {' '.join(inherited)}."] if inherited else []
+    try:
+        decisions, more = use_case.call("decide", available)
+    except InputError as error:
+        raise InputError("\n".join([str(error), *notes])) from None
+    return decisions, notes + more
 
 
 def _decide_rows(trained: Trained, source: Path, form: TableFormat) -> pd.DataFrame:
@@ -59,10 +69,7 @@ def _decide_rows(trained: Trained, source: Path, form: TableFormat) -> pd.DataFr
     if not every:
         raise InputError("This use case observes nothing, so there is nothing to read.")
     table = Table(source, form, set(map(Table.simplified, every)).__contains__)
-    columns = [
-        table.one([i for i, key in enumerate(table.keys) if key == Table.simplified(name)], name, "It has")
-        for name in every
-    ]
+    columns = [table.exactly(name) for name in every]
     numbers = table.numbers(columns)
     table.refuse(np.isnan(numbers), columns, "is missing.")
     values = Layout({name: array.shape[2:] for name, array in inputs.items()}).unpack(numbers)

@@ -10,9 +10,8 @@ from typing import Any
 
 from unify_cli.arrays import digest
 from unify_cli.errors import InputError, Unsupported
-from unify_cli.experiment.config import INCIDENTAL, MOST_SCENARIOS, Run, apply_rules, flatten, overridden
-from unify_cli.experiment.use_case import RESERVED, UseCase
-from unify_cli.instances import Data, Instances, Split
+from unify_cli.experiment.config import INCIDENTAL, MOST_SCENARIOS, flatten
+from unify_cli.experiment.request import Request
 from unify_cli.policies.context import Context
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.oracle import Oracle
@@ -20,8 +19,7 @@ from unify_cli.policies.planning import Planner
 from unify_cli.policies.saved import LEARNED_MODES, make_mode
 from unify_cli.policies.simple import Constant, Myopic
 from unify_cli.policies.tuning import Tuning
-from unify_cli.problem import Problem
-from unify_cli.settings import Settings, choose, parse
+from unify_cli.settings import choose, parse
 from unify_cli.simulation import Policy
 from unify_cli.training.duals import Duals
 from unify_cli.training.es import Es
@@ -47,53 +45,6 @@ BASELINES: dict[str, Callable[[Context], Policy]] = {
     "pto": partial(Planner, "pto"),
     "saa": partial(Planner, "saa"),
 }
-
-
-class Request:
-    """The typed config, before any data is read."""
-
-    def __init__(
-        self, keys: Mapping[str, Any], config_dirs: Sequence[Path] = (), problem: Problem | None = None
-    ) -> None:
-        own = {f"use_case.{key}" for key in RESERVED if key != "name"}  # only the use case's file sets these
-        self.keys = {key: value for key, value in flatten(keys).items() if key not in own}
-        self.asks_for_baselines = "baselines" in self.keys
-        self.given = problem
-        self.use_case = None if problem else UseCase.find(self.keys.get("use_case.name", "ems"), config_dirs)
-        config = apply_rules(self.keys, self.use_case.spec.get("rules", []) if self.use_case else [])
-        self.run = parse(Run, config)
-        self.options: Settings = Settings()
-        self.groups: dict[str, Settings] = {}
-        if self.use_case:
-            self.options, self.groups = self.use_case.options({"use_case": {}} | config)
-        elif self.run.plant or self.run.use_case.keys() - {"name"}:
-            raise InputError("A Problem is built already, so it takes no plant or use_case keys.")
-        else:
-            self.groups = {"data": parse(Data, self.run.data, "data")}
-
-    @staticmethod
-    def of_saved(
-        config: Mapping[str, Any],
-        overrides: Mapping[str, Any],
-        config_dirs: Sequence[Path],
-        problem: Problem | None = None,
-    ) -> "Request":
-        request = Request(overridden(config, overrides), config_dirs, problem)
-        request.asks_for_baselines = "baselines" in overrides
-        return request
-
-    @property
-    def data(self) -> Data:
-        return self.groups["data"]  # type: ignore[return-value]
-
-    def build(self) -> Problem:
-        problem = self.given if self.use_case is None else self.use_case.call("build", dict(self.options) | self.groups)
-        if not isinstance(problem, Problem):
-            raise InputError(f"The use case's build function must return a Problem, not {type(problem).__name__}.")
-        split = Split.of(problem.data, self.data) if isinstance(problem.data, Instances) else problem.split
-        if self.data.test_instances is not None:
-            split = replace(split, test=split.test[: self.data.test_instances])
-        return problem if split is problem.split else replace(problem, data=split)
 
 
 class Experiment:
@@ -126,7 +77,7 @@ class Experiment:
                 parse(choose("trainer", keys.get("name", "es"), trainers), keys, "trainer")
             return None
         preferred = ("duals", "nudge", "perturb", "es") if self.problem.one_stage else ("es",)
-        name = keys.get("name") or next(n for n in preferred if trainers[n]().refusal(self.mode) is None)
+        name = keys.get("name") or next((n for n in preferred if trainers[n]().refusal(self.mode) is None), "es")
         trainer = parse(choose("trainer", name, trainers), keys, "trainer")
         if reason := trainer.refusal(self.mode):
             raise Unsupported(f"trainer={name} cannot train mode={self.run.mode} here: {reason}.")
@@ -156,7 +107,9 @@ class Experiment:
         # The data's seed, not the trainer's: every seed of a sweep meets the same baselines.
         context = replace(self.context, seed=self.request.data.seed)
         kind, _, count = name.rpartition("-")
-        if kind in ("pto", "saa") and count.isdecimal() and 1 <= int(count) <= MOST_SCENARIOS:
+        if kind in ("pto", "saa") and count.isdecimal():
+            if not 1 <= float(count) <= MOST_SCENARIOS:
+                raise InputError(f"The baseline {name} needs from 1 to {MOST_SCENARIOS:,} scenarios.")
             name, context = kind, replace(context, scenarios=int(count))
         return choose("baselines", name, {**BASELINES, **self.problem.baselines})(context)
 
@@ -188,10 +141,15 @@ class Experiment:
     def data_hash(self) -> str:
         return digest(self.problem.split.fingerprint(), json.dumps(self.problem.facts, sort_keys=True))
 
+    @property
+    def model_hash(self) -> str | None:
+        return self.request.use_case.source_hash if self.request.use_case else None
+
     def identity(self, *ignored: str, trainer: Mapping[str, Any] | None = None) -> str:
-        """A hash of the config and the data. Files count by what they hold, not by where they are."""
+        """A hash of the config, the data and the user's code. Files count by what they hold, not by where they are."""
         keys = flatten({name: value for name, value in self._config(trainer).items() if name not in ignored})
-        return digest(sorted((k, v) for k, v in keys.items() if not isinstance(v, Path)), self.data_hash)
+        given = sorted((key, value) for key, value in keys.items() if not isinstance(value, Path))
+        return digest(given, self.data_hash, *filter(None, [self.model_hash]))
 
     @cached_property
     def task_hash(self) -> str:
@@ -203,5 +161,5 @@ class Experiment:
             for name, values in (part.known | part.outcome).items()
             if name in problem.inputs
         ]
-        model = program.fingerprint() if program and not problem.cost else repr(self.request.options)
+        model = program.fingerprint() if program and not problem.cost else (self.request.options, self.model_hash)
         return digest(*parts, model, problem.carries_over, [(s.initial, s.worth) for s in problem.state.values()])

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from unify_cli.arrays import Arrays
 from unify_cli.experiment.experiment import Experiment
+from unify_cli.experiment.overlap import seen_in
 from unify_cli.instances import Split
 from unify_cli.policies.learned import Learned, Mode
 from unify_cli.policies.planning import Planner
@@ -44,9 +45,10 @@ def fit(
     members: dict[str, Arrays] = {}
     history = History()
     described = experiment.config(), Saved.layout_of(problem, run.mode), dict(problem.facts)
+    seen = [] if experiment.per_instance else seen_in(problem.split)
 
     def so_far() -> Saved:
-        return Saved(*described, members, time.perf_counter() - started)
+        return Saved(*described, members, time.perf_counter() - started, seen)
 
     def train_member(name: str, mode: Mode) -> None:
         done, kept = bar.n, None

@@ -12,7 +12,8 @@ from typing import Any
 from unify_cli import storage
 from unify_cli.arrays import digest
 from unify_cli.errors import InputError
-from unify_cli.experiment.experiment import Experiment, Request
+from unify_cli.experiment.experiment import Experiment
+from unify_cli.experiment.request import Request
 from unify_cli.experiment.runs import train_into
 
 

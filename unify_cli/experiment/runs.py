@@ -57,6 +57,7 @@ def _run(
         "seed": experiment.run.seed,
         "data_seed": experiment.request.data.seed,
         "data_hash": experiment.data_hash,
+        "model_hash": experiment.model_hash,
         "task_hash": experiment.task_hash,
         "request": experiment.request.keys,
     }

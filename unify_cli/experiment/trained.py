@@ -1,6 +1,7 @@
 """A trained policy, as a script or notebook uses it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from unify_cli.arrays import Arrays
 from unify_cli.errors import InputError
-from unify_cli.experiment.experiment import Experiment, Request
+from unify_cli.experiment.experiment import Experiment
 from unify_cli.experiment.fitting import History
+from unify_cli.experiment.request import Request
 from unify_cli.instances import Instances
 from unify_cli.optimization.highs import Status
 from unify_cli.optimization.stage import NEXT
@@ -42,7 +44,9 @@ class Trained:
         if overrides:
             config = self.config | {"cache": request.run.cache, "cache_dir": request.run.cache_dir}
             folders = [request.use_case.folder] if request.use_case else []
-            experiment = Experiment(Request.of_saved(config, overrides, folders, request.given))
+            experiment = Experiment(
+                Request.of_saved(replace(self._saved, config=config), overrides, folders, request.given)
+            )
         with threadpool_limits(1):
             return score(experiment, self._saved, None if overrides else self._history)
 
@@ -55,15 +59,14 @@ class Trained:
         Only what a policy may see is read: the known inputs, and revealed outcomes up to `step`.
         """
         problem, count, train = self.problem, len(instances), self.problem.split.train
-        expected = train.known | {name: train.outcome[name] for name in problem.revealed}
-        given = instances.known | instances.outcome
-        for name, values in expected.items():
-            if (
-                name not in (instances.known if name in train.known else instances.outcome)
-                or given[name].shape[2:] != values.shape[2:]
-            ):
-                side = "known" if name in train.known else "outcome"
-                raise InputError(f"The instances need {name} in `{side}`, with values of shape {values.shape[2:]}.")
+        revealed = {name: train.outcome[name] for name in problem.revealed}
+        for side, expected, given in (
+            ("known", train.known, instances.known),
+            ("outcome", revealed, instances.outcome),
+        ):
+            for name, values in expected.items():
+                if name not in given or given[name].shape[2:] != values.shape[2:]:
+                    raise InputError(f"The instances need {name} in `{side}`, with values of shape {values.shape[2:]}.")
         if not 0 <= step < instances.lengths.min():
             raise InputError(f"step={step} is outside the instances' {instances.lengths.min()} steps.")
         states = problem.initial_state(count)
@@ -77,12 +80,8 @@ class Trained:
         if self._model.guided is not problem.guided:
             self._model = problem.model(self._model.limits)
         decision = self._policy.start(self._model, instances.without_outcome())(view)
-        if decision.cost is None and not problem.hidden:
-            decision = (
-                self._model.settle(problem.stage_inputs(view), decision.values)
-                if decision.status.max() <= Status.UNPROVED
-                else decision
-            )
+        if decision.cost is None and not problem.hidden and decision.status.max() <= Status.UNPROVED:
+            decision = self._model.settle(problem.stage_inputs(view), decision.values)
         if decision.status.max() > Status.UNPROVED:
             refuse(problem, instances, view, decision.status, decision.virtual)
         # With hidden outcomes, all but the controls would describe the virtual scenario.

@@ -1,5 +1,6 @@
 """Finds a use case by name, and calls its functions with typed options."""
 
+import ast
 import importlib
 import importlib.util
 import inspect
@@ -7,6 +8,7 @@ import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from pydantic import create_model
 from unify_cli.arrays import digest
 from unify_cli.errors import InputError
 from unify_cli.instances import Data
-from unify_cli.locations import CONF
+from unify_cli.locations import CONF, PACKAGE
 from unify_cli.settings import Settings, choose, parse
 
 GROUPS = ("data", "plant")  # parameters of a build function that are config groups of their own
@@ -55,19 +57,30 @@ class UseCase:
         key = f"unify_use_case_{digest(path.read_bytes(), str(path))[:16]}"
         if key not in sys.modules:
             spec = importlib.util.spec_from_file_location(key, path)
-            assert spec and spec.loader
+            assert spec
             sys.path.append(str(path.parent))  # for the modules beside it
             sys.modules[key] = importlib.util.module_from_spec(spec)
-            try:
-                spec.loader.exec_module(sys.modules[key])
+            try:  # from the source: Python's cached bytecode misses an edit within the same second
+                exec(compile(path.read_bytes(), path, "exec"), vars(sys.modules[key]))
             except BaseException:
                 del sys.modules[key]
                 raise
         return sys.modules[key]
 
-    def source_hash(self) -> str:
-        folder = Path(inspect.getfile(self.function("build"))).parent
-        return digest(*(path.read_bytes() for path in sorted(folder.glob("*.py"))))
+    @cached_property
+    def source_hash(self) -> str | None:
+        """Of a user's own code: the build function's file and what it imports from beside it, comments aside."""
+        first = Path(inspect.getfile(self.function("build"))).resolve()
+        if first.is_relative_to(PACKAGE):
+            return None
+        files, sources = [first], []
+        for path in files:
+            tree = ast.parse(path.read_bytes())
+            sources.append(ast.unparse(tree))
+            for name in sorted(_imported_names(tree)):
+                beside = [*first.parent.glob(f"{name}.py"), *sorted(first.parent.glob(f"{name}/**/*.py"))]
+                files += [file for file in beside if file not in files]
+        return digest(*sources)
 
     def options(self, config: Mapping[str, Any]) -> tuple[Settings, dict[str, Settings]]:
         """The `use_case` keys and the groups, typed by the build function's parameters."""
@@ -93,6 +106,12 @@ class UseCase:
     def call(self, role: str, available: Mapping[str, Any]) -> Any:
         function = self.function(role)
         return function(**{name: available[name] for name in inspect.signature(function).parameters})
+
+
+def _imported_names(tree: ast.AST) -> set[str]:
+    dotted = [node.name for node in ast.walk(tree) if isinstance(node, ast.alias)]
+    dotted += [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    return set(filter(str.isidentifier, ".".join(dotted).split(".")))
 
 
 def _variant(group: str, hint: Any, values: Mapping[str, Any]) -> Settings:

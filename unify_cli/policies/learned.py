@@ -31,6 +31,11 @@ class Mode:
     def feature_size(self) -> int:
         return len(self.fitted["feature_mean"])
 
+    @property
+    def layer_sizes(self) -> list[int]:
+        slots = 1 if self.settings.shared_steps and self.settings.name != "none" else self.slots
+        return [self.feature_size * slots, *self.settings.widths, self.step_size * slots]
+
     def sample(self, instances: Instances) -> View:
         """Steps of these instances, each in a random state."""
         rng = np.random.default_rng(0)

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from unify_cli.arrays import Array, Arrays
 from unify_cli.settings import Settings
 
+MOST_WEIGHTS = 5_000_000
 FEATURE_LIMIT = 10.0  # standard deviations
 
 
@@ -21,6 +22,12 @@ class ModelSettings(Settings):
     # Stand-ins around a regression on the features, or around their plain mean as the paper does.
     stand_ins: Literal["regression", "mean"] = "regression"
     shared_steps: bool = True  # all-at-once: one small network for every step, where the trainer allows
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        if sum(a * b for a, b in pairwise(self.hidden)) > MOST_WEIGHTS:
+            raise ValueError(f"model.hidden={self.hidden} is past the limit of {MOST_WEIGHTS:,} weights.")
+        return self
 
     @property
     def widths(self) -> list[int]:

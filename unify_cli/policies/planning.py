@@ -1,8 +1,11 @@
 """Predict-then-optimise and sample average approximation, over one stage or replanned at every step."""
 
+import math
+
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays
+from unify_cli.errors import Unsupported
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.chain import Block
 from unify_cli.optimization.model import Decision, StageModel
@@ -10,6 +13,8 @@ from unify_cli.optimization.replanning import Replanning
 from unify_cli.optimization.two_stage import TwoStage
 from unify_cli.policies.context import Context
 from unify_cli.simulation import Decide, Policy
+
+LARGEST_CHAIN, LARGEST_TWO_STAGE = 500_000, 25_000_000  # scenarios times the variables and constraints of one
 
 
 class Planner(Policy):
@@ -25,11 +30,19 @@ class Planner(Policy):
         if not self.on_forecast:
             context.require_linear_cost(name)
         if not problem.one_stage:
-            self.block, self.chunk = context.block(problem.plain, name), 24
+            # Each episode of a chunk holds a model in memory.
+            self.block, self.chunk = context.block(problem.plain, name), math.ceil(24 / math.ceil(self.scenarios / 4))
+            steps = problem.split.test.horizon * (1 + problem.carries_over)
+            self._limit(steps * (self.block.rows + self.block.columns), LARGEST_CHAIN)
         elif not self.on_forecast:
             program = problem.plain.require_program(f"{name} with several scenarios")
             self.two_stage = TwoStage(program, problem.plain.controls, problem.hidden, context.limits)
+            self._limit(sum(program.structure.matrix.shape), LARGEST_TWO_STAGE)
         self.fitted = fitted or {}
+
+    def _limit(self, size: int, largest: int) -> None:
+        if self.scenarios > (most := max(largest // size, 1)):
+            raise Unsupported(f"{self.name} is limited to {most:,} scenarios of a model this size. Lower scenarios.")
 
     def fit(self) -> None:
         history = {name: self.problem.split.train.outcome[name] for name in self.problem.uncertain}

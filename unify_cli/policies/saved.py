@@ -1,6 +1,6 @@
 """A trained policy as plain arrays and JSON: weights and scaling together, and nothing that can run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,7 @@ class Saved:
     facts: dict[str, Any]
     members: dict[str, Arrays]  # by instance, or one under "" for all
     train_seconds: float
+    seen: list[int] = field(default_factory=list)  # marks of the instances that it was trained or chosen on
 
     @staticmethod
     def arrays_of(policy: Learned | Planner) -> Arrays:
@@ -98,7 +99,7 @@ class Saved:
         return Learned(make_mode(mode, problem, parse(ModelSettings, self.config["model"], "model"), arrays), network)
 
     def write(self, path: Path) -> None:
-        header = vars(replace(self, members=list(self.members))) | {"format": FORMAT}  # type: ignore[arg-type]
+        header = vars(self) | {"members": list(self.members), "format": FORMAT}
         arrays = {
             f"{i}/{name}": values for i, member in enumerate(self.members.values()) for name, values in member.items()
         }

@@ -136,7 +136,10 @@ def _lengths(stamps: Array, ends: bool, table: Table) -> Array:
     spacing = np.diff(distinct)
     if not len(spacing) or np.median(spacing) > LONGEST_STEP:
         found = f"rows about {np.median(spacing):g} minutes apart" if len(spacing) else "one time stamp"
-        raise InputError(f"{table.path} has {found}; steps of up to {LONGEST_STEP} minutes are needed.")
+        raise InputError(
+            f"{table.path} has {found}; steps of up to {LONGEST_STEP} minutes are needed. "
+            "If the time of day is in a column of its own, name the two columns date and time."
+        )
     run = np.cumsum(np.diff(spacing, prepend=0) != 0)
     in_a_row, usual = np.bincount(run)[run], np.bincount(spacing[spacing <= LONGEST_STEP]).argmax()
     steady = (in_a_row >= np.where(spacing == usual, min(3, in_a_row.max()), STEADY)) & (spacing <= LONGEST_STEP)

@@ -20,6 +20,7 @@ from unify_cli.settings import Settings
 
 LARGEST_FILE = 128 * 2**20
 MOST_ROWS = 2_500_000
+TOTALS = {"total", "totals", "sum", "summe", "gesamt", "grand_total"}
 TOP = 60  # rows searched for the header
 
 
@@ -69,7 +70,7 @@ class Table:
         body = [(line, cells) for line, cells in itertools.chain(top[at + 1 :], rows) if cells != top[at][1]]
         if body and _is_units_row(body[0][1]):
             self.units = (body.pop(0)[1] + self.units)[:width]
-        if body and self.simplified(body[-1][1][0]) in ("total", "sum", "summe", "gesamt", "grand_total"):
+        if body and TOTALS & set(map(self.simplified, body[-1][1])):
             body.pop()
         if not body:
             raise InputError(f"{path} has a header and no rows.")
@@ -95,7 +96,12 @@ class Table:
                 return self.one(found, name, key)
         return self.one([index for index, other in enumerate(self.keys) if other.startswith(wanted + "_")], name, key)
 
+    def exactly(self, name: str, hint: str = "It has") -> int:
+        return self.one([index for index, key in enumerate(self.keys) if key == self.simplified(name)], name, hint)
+
     def one(self, found: Sequence[int], name: str, key: str) -> int:
+        if len(found) > 1 and len({self.names[index] for index in found}) == 1:
+            raise InputError(f"{self.path} has several columns named {self.names[found[0]]!r}. Give each its own name.")
         if len(found) != 1:
             listed = ", ".join(repr(self.names[index][:60]) for index in list(found or range(len(self.names)))[:20])
             raise InputError(
@@ -125,13 +131,15 @@ class Table:
 
     def _rows(self, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        line = 1  # where the row starts: a quote can carry it over many lines
         try:
             for cells in reader:
                 joined = "".join(cells).strip()
                 if joined and not (len(cells) == 1 and joined.startswith(("#", "sep="))):
-                    yield reader.line_num, cells
+                    yield line, cells
+                line = reader.line_num + 1
         except csv.Error as error:
-            raise InputError(f"{self.path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
+            raise InputError(f"{self.path}, line {line}: {error}. Look for an unclosed quote.") from None
 
     def _evidence(self, text: str, separator: str, is_wanted: Callable[[str], bool]) -> tuple[int, bool]:
         """The right separator splits a header into wanted names, and as many cells as the rows below it."""

@@ -14,18 +14,8 @@ from unify_cli.errors import InputError
 from unify_cli.results.folder import RunFolder
 from unify_cli.results.results import interval
 
-METRICS = (
-    "mean_cost",
-    "ratio",
-    "gap",
-    "captured",
-    "floor_ratio",
-    "expected_cost",
-    "failed",
-    "train_seconds",
-    "decide_ms",
-)
 WITH_INTERVAL = ("mean_cost", "gap", "captured", "floor_ratio")
+METRICS = (*WITH_INTERVAL, "ratio", "expected_cost", "failed", "train_seconds", "decide_ms")
 UNLABELLED = ("seed", "output_dir", "workers", "cache", "cache_dir", "plots")
 
 
@@ -39,7 +29,8 @@ class Finished:
 
 @dataclass
 class Setting:
-    config: dict[str, Any]
+    mode: str
+    trainer: str | None
     task: str
     request: dict[str, Any]
     label: str = ""
@@ -54,29 +45,37 @@ def gather(root: Path) -> tuple[list[Setting], list[str]]:
     settings: dict[str, Setting] = {}
     notes = []
     for path in sorted(root.rglob("run.json")):
-        folder, name = RunFolder(path.parent), path.parent.relative_to(root)
+        name = path.parent.relative_to(root)
         try:
-            record, config = folder.record() or {}, folder.config()
-            seed = config.pop("seed")
-            key = json.dumps([config, record["data_hash"], "evaluates" in record], sort_keys=True)
-            request = record["request"] | ({"evaluated": True} if "evaluates" in record else {})
-            setting = settings.setdefault(key, Setting(config, record["task_hash"], request))
-            setting.seeds.add(seed)
-            if record["status"] == "finished":
-                curve = folder.table("learning_curve") if "learning_curve.csv" in record["files"] else None
-                run = Finished(record, folder.table("summary").set_index("method"), folder.table("costs"), curve)
-                run.summary.loc[config["mode"]], run.costs[["method", "cost"]]
-                setting.runs[seed] = run
-            else:
-                error = path.with_name("error.txt")
-                why = ": " + error.read_text(encoding="utf-8").strip().splitlines()[-1] if error.exists() else ""
-                notes.append(f"{name} did not finish ({record['status']}){why}")
+            if why := _add_run(settings, RunFolder(path.parent)):
+                notes.append(f"{name} {why}")
         except (ValueError, KeyError, TypeError, OSError, IndexError, yaml.YAMLError) as error:
             notes.append(f"{name} cannot be read and is left out: {error}")
     if not any(setting.runs for setting in settings.values()):
         raise InputError("\n".join([f"There is no finished run below {root}.", *notes]))
     _label(list(settings.values()))
     return sorted(settings.values(), key=lambda setting: setting.label), notes
+
+
+def _add_run(settings: dict[str, Setting], folder: RunFolder) -> str | None:
+    """Returns why the run adds no result, if it does not."""
+    record = folder.record() or {}
+    folder.verify(record)
+    config, evaluated = folder.config(), "evaluates" in record
+    seed, trainer = config.pop("seed"), dict(config["trainer"])
+    key = json.dumps([config, record["data_hash"], record.get("model_hash"), evaluated], sort_keys=True)
+    request = record["request"] | ({"evaluated": True} if evaluated else {})
+    setting = settings.setdefault(key, Setting(config["mode"], trainer.get("name"), record["task_hash"], request))
+    setting.seeds.add(seed)
+    if record["status"] != "finished":
+        error = folder.path / "error.txt"
+        why = ": " + error.read_text(encoding="utf-8").strip().splitlines()[-1] if error.exists() else ""
+        return f"did not finish ({record['status']}){why}"
+    if seed in setting.runs:
+        return f"repeats seed {seed} of another run's setting, and is left out."
+    curve = folder.table("learning_curve") if "learning_curve.csv" in record["files"] else None
+    setting.runs[seed] = Finished(record, folder.table("summary").set_index("method"), folder.table("costs"), curve)
+    return None
 
 
 def _label(settings: list[Setting]) -> None:
@@ -86,7 +85,7 @@ def _label(settings: list[Setting]) -> None:
     same = defaultdict(list)
     for s in settings:
         words = [f"{key.removesuffix('.name')}={s.request[key]}" for key in varying if key in s.request]
-        s.label = " ".join(words) or f"mode={s.config['mode']}"
+        s.label = " ".join(words) or f"mode={s.mode}"
         same[s.label].append(s)
     for alike in same.values():
         for number, s in enumerate(alike if len(alike) > 1 else [], 1):
@@ -106,13 +105,8 @@ def compare_settings(settings: list[Setting]) -> pd.DataFrame:
 
 
 def _row(setting: Setting, task: int, expected: set[int]) -> dict[str, Any]:
-    method, runs = setting.config["mode"], list(setting.runs.values())
-    row: dict[str, Any] = {
-        "setting": setting.label,
-        "task": task,
-        "method": method,
-        "trainer": setting.config["trainer"].get("name"),
-    }
+    method, runs = setting.mode, list(setting.runs.values())
+    row: dict[str, Any] = {"setting": setting.label, "task": task, "method": method, "trainer": setting.trainer}
     row |= {"seeds": len(runs), "missing_seeds": " ".join(map(str, sorted(expected - setting.runs.keys())))}
     for name in ("cost", "failure_rate"):
         row[f"validation_{name}"] = pd.Series([run.record["validation"].get(name) for run in runs], dtype=float).mean()

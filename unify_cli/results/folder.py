@@ -15,27 +15,16 @@ import yaml
 from filelock import FileLock
 
 from unify_cli import storage
+from unify_cli.arrays import digest
 from unify_cli.errors import InputError
 from unify_cli.results import plots, tables
 from unify_cli.results.results import Results
 
 FORMAT = 1
-PACKAGES = (
-    "unify-cli",
-    "highspy",
-    "pulp",
-    "numpy",
-    "scipy",
-    "pandas",
-    "stable-baselines3",
-    "torch",
-    "gymnasium",
-    "hydra-core",
-)
-OWN_FILES = (
-    *("config.yaml", "policy.npz", "summary.csv", "summary.txt", "costs.csv", "schedule.csv", "learning_curve.csv"),
-    *("test_curve.csv", "equal_time.csv", "plots", "error.txt", "infeasible.lp", ".sweep"),
-)
+PACKAGES = "unify-cli highspy pulp numpy scipy pandas stable-baselines3 torch gymnasium hydra-core"
+CHECKED = ("config.yaml", "policy.npz", "summary.csv", "costs.csv", "learning_curve.csv")  # commands read these back
+OWN_FILES = (*CHECKED, "summary.txt", "schedule.csv", "test_curve.csv", "equal_time.csv", "error.txt", "infeasible.lp")
+OWN_FOLDERS = ("plots", ".sweep")
 
 
 def new_folder(label: str) -> Path:
@@ -90,26 +79,35 @@ class RunFolder:
         self._refuse_others(identity)
         with FileLock(self.path / ".lock"):
             record = self._refuse_others(identity)
-            yield (
-                record is not None
-                and record["status"] == "finished"
-                and all((self.path / name).exists() for name in record["files"])
-            )
+            finished = record is not None and record["status"] == "finished"
+            if record and finished and all((self.path / name).exists() for name in record["files"]):
+                self.verify(record)
+                yield True
+            else:
+                yield False
+
+    def verify(self, record: Mapping[str, Any]) -> None:
+        for name, checksum in record.get("checksums", {}).items():
+            if name in CHECKED and checksum != self._checksum(name):
+                raise InputError(
+                    f"{self.path / name} is damaged or was changed after the run. Delete it to have the run repeated."
+                )
+
+    def _checksum(self, name: str) -> str:
+        content = (self.path / name).read_bytes()
+        return digest(content if name.endswith(".npz") else content.replace(b"\r\n", b"\n"))[:16]  # as git may save it
 
     def _refuse_others(self, identity: str) -> dict[str, Any] | None:
         record = self.record()
         if record is not None and record["identity"] != identity:
-            raise InputError(f"{self.path} holds a run with another config or other data. Choose another output_dir.")
-        if (
-            record is None
-            and (found := [name for name in OWN_FILES if (self.path / name).exists()])
-            and self.record() is None
-        ):
+            raise InputError(f"{self.path} holds a run with another config, data or code. Choose another output_dir.")
+        found = [] if record else [name for name in OWN_FILES + OWN_FOLDERS if (self.path / name).exists()]
+        if found and self.record() is None:  # another process may have begun this run meanwhile
             raise InputError(f"{self.path} holds {found[0]}, which is not from this run. Choose another output_dir.")
         return record
 
     def begin(self, config: Mapping[str, Any], record: Mapping[str, Any]) -> None:
-        versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+        versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES.split()}
         self._record = {
             "format": FORMAT,
             **record,
@@ -131,7 +129,9 @@ class RunFolder:
         for name, content in files.items():
             storage.write(self.path / name, content)
         validation = {name: None if pd.isna(value) else value for name, value in results.validation.items()}
-        self._mark("finished", validation=validation, files=["config.yaml", "policy.npz", *files])
+        names = ["config.yaml", "policy.npz", *files]
+        checksums = {name: self._checksum(name) for name in names if name in CHECKED}
+        self._mark("finished", validation=validation, files=names, checksums=checksums)
 
     def fail(self, status: str, files: Mapping[str, str]) -> None:
         with suppress(OSError):  # a full disk must not hide the first error

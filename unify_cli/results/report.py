@@ -3,7 +3,6 @@
 import base64
 import html
 import textwrap
-from collections import defaultdict
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -53,9 +52,7 @@ def write(root: Path, target: Path) -> str:
     for task, rows in table[table["seeds"] > 0].groupby("task"):
         body.append(f"<h2>Plots{f' of task {task}' * (table['task'].nunique() > 1)}</h2>")
         best_first = rows.sort_values("validation_cost")["setting"][:MOST_CURVES]
-        curves = [
-            s for s in settings if s.label in set(best_first) and s.config["trainer"] and "evaluated" not in s.request
-        ]
+        curves = [s for s in settings if s.label in set(best_first) and s.trainer and "evaluated" not in s.request]
         draws = {"Test cost by setting": partial(_draw_costs, rows)} | (
             {"Learning curves": partial(_draw_curves, curves)} if curves else {}
         )
@@ -129,10 +126,10 @@ def _draw_costs(rows: pd.DataFrame) -> Any:
 
 def _draw_curves(settings: list[Setting]) -> Any:
     figure, axes = plots.new_figure(height=3.4 + 0.2 * len(settings), width=7.4)
-    styles = defaultdict(lambda: cycle(["-", "--", ":", "-."]))  # type: ignore[var-annotated]
+    styles = {setting.mode: cycle(["-", "--", ":", "-."]) for setting in settings}
     for setting in settings:
         curves = pd.concat([run.curve for run in setting.runs.values()]).groupby(level=0)
-        mean, cost, method = curves.mean(), curves["validation_cost"], setting.config["mode"]
+        mean, cost, method = curves.mean(), curves["validation_cost"], setting.mode
         axes.plot(
             mean["seconds"],
             mean["validation_cost"],

@@ -63,9 +63,12 @@ class Arena:
         if self.planned is None:
             return self._advance(action)
         plan, lanes = action.reshape(len(action), self.mode.slots, -1), np.arange(len(action))
-        return self.finish(lambda: self._advance(plan[lanes, self.view.clock])), np.ones(len(action), bool)
+        return self._finish(lambda: self._advance(plan[lanes, self.view.clock])), np.ones(len(action), bool)
 
-    def finish(self, step: Callable[[], tuple[Array, Array]]) -> Array:
+    def play(self, network: Callable[[Array], Array]) -> Array:
+        return self._finish(lambda: self.step(network(self.observe())))
+
+    def _finish(self, step: Callable[[], tuple[Array, Array]]) -> Array:
         """Each lane's reward until its episode ends."""
         total, going = np.zeros(len(self.view)), np.ones(len(self.view), bool)
         while going.any():

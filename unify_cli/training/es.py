@@ -1,13 +1,17 @@
 """Evolution strategies: mirrored perturbations of the weights, all rolled out in one batch."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from unify_cli.arrays import take
+from unify_cli.policies.learned import Mode
 from unify_cli.settings import Batch, Positive
 from unify_cli.training.descent import Descent
 from unify_cli.training.trainer import Trainer, Training
+
+MOST_WEIGHTS = 100_000_000
 
 
 class Es(Trainer):
@@ -17,6 +21,12 @@ class Es(Trainer):
     sigma: Positive = 0.04
     final_sigma: Positive = 0.01
     learning_rate: Positive = 0.015
+
+    def refusal(self, mode: Mode) -> str | None:
+        weights = sum(a * b for a, b in pairwise(mode.layer_sizes))
+        if weights * self.pairs > MOST_WEIGHTS:
+            return f"trainer.pairs times the model's {weights:,} weights is past the limit of {MOST_WEIGHTS:,}"
+        return None
 
     def train(self, training: Training) -> None:
         arena, rng = training.arena, training.rng
@@ -34,7 +44,7 @@ class Es(Trainer):
             members = descent.network.with_vector(descent.vector + sigma * np.vstack([noise, -noise]))
             rows, state = arena.draw(half, rng)
             arena.reset(rows[twice], take(state, twice))
-            returns = arena.finish(lambda members=members: arena.step(members(arena.observe())))  # type: ignore[misc]
+            returns = arena.play(members)
             gain = np.subtract(*returns.reshape(2, self.pairs, -1).mean(axis=2))
             descent.apply(-(gain / (gain.std() + abs(gain.mean()) + 1e-12)).astype(np.float32) @ noise / self.pairs)
             # Decisions change in jumps. Where few perturbations reach one, look further.

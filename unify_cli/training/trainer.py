@@ -77,9 +77,7 @@ class Training:
         return Arena(self.mode, self.model, self.reward)
 
     def new_network(self) -> Network:
-        mode = self.mode
-        slots = 1 if mode.settings.shared_steps and mode.settings.name != "none" else mode.slots
-        return Network.initial([mode.feature_size * slots, *mode.settings.widths, mode.step_size * slots], self.rng)
+        return Network.initial(self.mode.layer_sizes, self.rng)
 
     def reached(self, steps: int, network: Callable[[], Network]) -> None:
         """Call this after each update. When a check is due, the network is validated and the best is kept."""

@@ -6,14 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field
 
 from unify_cli import Array, InputError, Location, Series, Share, Stamps, Table, read_series
+from unify_cli.use_cases.ems import plausibility
 from unify_cli.use_cases.ems.days import DayData, Noise
 
 POWER = {"w": 1e-3, "kw": 1.0, "mw": 1e3}
 ENERGY = {"wh": 1e-3, "kwh": 1.0, "mwh": 1e3}  # per interval
 PRICE = {"per_kwh": 1.0, "per_mwh": 1e-3, "cents_per_kwh": 1e-2}
+CENTS = {"ct", "cent", "cents", "eurocent", "eurocents", "c", "p", "pence", "rp", "rappen", "öre", "øre"}
 NEEDED, OPTIONAL = ("load", "pv", "price"), ("export_price", "load_forecast", "pv_forecast")
 
 
@@ -23,6 +26,7 @@ class Column(Stamps):
     path: Location | None = None
     column: str | None = None
     unit: str | None = None
+    trained_unit: str | None = None  # a saved run's `unit`, which must not overrule another file's header
 
 
 class CsvData(DayData, Stamps):
@@ -47,6 +51,7 @@ class Reading:
     series: Series
     values: Array  # in kW, or per kWh
     source: str
+    repairs: list[str]
 
 
 def read_columns(data: CsvData) -> dict[str, Reading]:
@@ -75,10 +80,26 @@ def read_columns(data: CsvData) -> dict[str, Reading]:
             continue
         series = read_series(table, list(columns.values()), form)
         for (name, column), values in zip(columns.items(), series.values.T, strict=True):
-            unit = _unit(table, column, name, getattr(data, name).unit)
-            scaled = values * (POWER | ENERGY | PRICE)[unit] * (60 / series.length if unit in ENERGY else 1)
-            readings[name] = Reading(series, scaled, f"{table.names[column]!r} of {path.name}, in {_spelt(unit)}")
+            own = getattr(data, name)
+            if name in NEEDED or own.column or own.path or not np.isnan(values).all():
+                readings[name] = _reading(name, own, table, column, series, values)
+    if "pv" in readings:
+        plausibility.refuse_negative_pv(readings["pv"].values, readings["load"].values, readings["pv"].source)
     return readings
+
+
+def _reading(name: str, own: Column, table: Table, column: int, series: Series, values: Array) -> Reading:
+    unit, is_price = _unit(table, column, name, own), name.endswith("price")
+    source = f"{table.names[column]!r} of {table.path.name}"
+    coded = plausibility.error_codes(values, is_price)
+    repairs = [f"took {coded.sum()} values such as {code:g} as missing" for code in values[coded][:1]]
+    values = np.where(coded, np.nan, values)
+    if not is_price:
+        plausibility.refuse_running_total(values, series.start, source)
+    elif unit == "per_kwh" and not (own.unit or own.trained_unit):
+        plausibility.refuse_unclear_price(values, name, source)
+    scaled = values * (POWER | ENERGY | PRICE)[unit] * (60 / series.length if unit in ENERGY else 1)
+    return Reading(series, scaled, f"{source}, in {_spelt(unit)}", series.repairs + repairs)
 
 
 def _is_wanted(named: list[str], key: str) -> bool:
@@ -104,28 +125,29 @@ def _find(table: Table, name: str, own: Column) -> int | None:
     return None if not found and name in OPTIONAL and not own.path else table.one(found, name, hint)
 
 
-def _unit(table: Table, column: int, name: str, given: str | None) -> str:
-    is_price = name.endswith("price")
-    units = PRICE if is_price else POWER | ENERGY
-    stated = _units_in(f"{table.names[column]} {table.units[column]}", is_price)
-    wanted = _units_in(given, is_price) if given else stated
-    if len(wanted) != 1:
+def _unit(table: Table, column: int, name: str, own: Column) -> str:
+    is_price, header = name.endswith("price"), table.names[column]
+    choices = f"Set data.{name}.unit to one of: {', '.join(map(_spelt, PRICE if is_price else POWER | ENERGY))}."
+    stated = _units_in(f"{header} {table.units[column]}", is_price)
+    key = own.unit or own.trained_unit
+    units = _units_in(key, is_price) if key else stated
+    if len(units) != 1:
         problem = (
-            f"data.{name}.unit={given} is not known"
-            if given
-            else f"{table.path} does not give one unit for {table.names[column]!r}"
+            f"data.{name}.unit={key} is not known" if key else f"{table.path} does not give one unit for {header!r}"
         )
-        raise InputError(f"{problem}. Set data.{name}.unit to one of: {', '.join(map(_spelt, units))}.")
-    return wanted.pop()
+        raise InputError(f"{problem}. {choices}")
+    (unit,) = units
+    if not own.unit and len(stated) == 1 and not stated & {unit, unit.removeprefix("cents_")}:
+        raise InputError(f"{table.path} has {header!r}, but the training file's {name} was in {key}. {choices}")
+    return unit
 
 
 def _units_in(text: str, is_price: bool) -> set[str]:
     words = set(Table.simplified(text).split("_"))
     if not is_price:
-        return words & (POWER | ENERGY).keys()
-    cents = "cents_" * bool(
-        words & {"ct", "cent", "cents", "c", "p", "pence", "rp", "rappen", "öre", "øre"} or "¢" in text
-    )
+        relative = re.search(r"(?i)(/|per[ _])\s*(m[2²]|m\^2|k?wp)", text)  # irradiance, or yield per size
+        return set() if relative else words & (POWER | ENERGY).keys()
+    cents = "cents_" if words & CENTS or "¢" in text else ""
     return {f"{cents}per_{word}" for word in words & {"kwh", "mwh"}} & PRICE.keys()
 
 

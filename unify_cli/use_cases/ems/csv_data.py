@@ -24,6 +24,7 @@ class Grid:
     step: int
     values: Arrays
     notes: list[str]
+    last_row: int  # the start of the last row with a load
 
     @property
     def date(self) -> Array:
@@ -67,7 +68,8 @@ def read_grid(data: CsvData) -> Grid:
     if (np.diff((edges[:-1] + offset) // DAY) < 0).any() or np.ptp(offset) > 120:
         raise InputError("The stamps' UTC offsets are not those of one place. Set data.timezone to the site's.")
 
-    grid = Grid(edges[:-1], offset, step, {}, [])
+    last_row = meter.start[~np.isnan(readings["load"].values)].max(initial=0)
+    grid = Grid(edges[:-1], offset, step, {}, [], last_row)
     for name, reading in readings.items():
         grid.values[name], filled = _filled(
             reading.series.averaged(reading.values, edges), name, data.max_gap_minutes // step
@@ -95,7 +97,7 @@ def _filled(values: Array, name: str, longest: int) -> tuple[Array, int]:
 
 def _described(name: str, reading: Reading, filled: int) -> str:
     lengths = " and ".join(str(length) for length in np.unique(reading.series.length)[:4])
-    repairs = reading.series.repairs + [f"filled {filled} missing steps"] * bool(filled)
+    repairs = reading.repairs + [f"filled {filled} missing steps"] * bool(filled)
     return f"{name}: {reading.source}, every {lengths} minutes" + "".join(f"; {repair}" for repair in repairs) + "."
 
 
@@ -138,7 +140,12 @@ def cut_days(grid: Grid, data: CsvData, keep_last: int | None = None) -> Days:
 
     outcome = {name: np.nan_to_num(values.pop(name)) for name in SERIES}
     known = {name: np.nan_to_num(series) for name, series in values.items()} | {"weekday": ((dates + 3) % 7)[:, None]}
-    return Days(Instances(known, outcome, lengths, names, clock, dates - dates[0]), grid.step, notes)
+    return Days(
+        Instances(known, outcome, lengths, names, clock, dates - dates[0]),
+        grid.step,
+        notes,
+        utc_offsets=np.unique(grid.offset).tolist(),
+    )
 
 
 def _mean_of_last_days(values: Array, clock: Array, lengths: Array) -> Array:

@@ -28,6 +28,7 @@ class Days:
     step_minutes: int = 15
     notes: list[str] = field(default_factory=list)
     split: Split | None = None
+    utc_offsets: list[int] = field(default_factory=list)  # in minutes, where the days have a place
 
 
 def with_noise(values: Array, noise: float, rng: np.random.Generator) -> Array:

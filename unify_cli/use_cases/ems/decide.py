@@ -20,10 +20,9 @@ def decide(
 ) -> tuple[pd.DataFrame, list[str]]:
     data = data.model_copy(update={"path": input, "step_minutes": saved.facts["step_minutes"], "noise": 0})
     grid = read_grid(data)
-    measured = ~np.isnan([grid.values[name] for name in SERIES if name in grid.values]).any(axis=0)
-    if not measured.any():
-        raise InputError(f"{input} has no row with both load and PV measured.")
-    now = np.flatnonzero(measured)[-1]
+    now = _now(grid, input)
+    if not (data.timezone or data.load.timezone):
+        _refuse_another_clock(int(grid.offset[now]), saved.facts.get("utc_offsets", []), input)
     today = (grid.date == grid.date[now]).nonzero()[0]
     for name, values in grid.values.items():
         needed = today[today <= now] if name in SERIES else today
@@ -59,6 +58,24 @@ def decide(
     power = round(plan["battery_kw"][0], 2)
     action = "hold the battery" if power == 0 else f"{'discharge' if power > 0 else 'charge'} at {abs(power):g} kW"
     return plan, [*notes, f"At {plan['timestamp'][0]}, from a level of {plant.initial_level_kwh:g} kWh: {action}."]
+
+
+def _now(grid: Grid, input: Path) -> int:
+    """The step in which the last measured row starts."""
+    measured = ~np.isnan([grid.values[name] for name in SERIES if name in grid.values]).any(axis=0)
+    steps = np.flatnonzero(measured & (grid.start <= grid.last_row))
+    if not len(steps):
+        raise InputError(f"{input} has no row with both load and PV measured.")
+    return int(steps[-1])
+
+
+def _refuse_another_clock(offset: int, trained: list[int], input: Path) -> None:
+    """The policy knows the time of day. Summer time moves an offset by an hour, but UTC may be no local time at all."""
+    if trained and offset not in trained and (0 in (offset, *trained) or abs(offset - trained[0]) > 60):
+        raise InputError(
+            f"{input} is stamped in UTC{offset / 60:+g}, but the policy's days began at midnight in "
+            f"UTC{trained[0] / 60:+g}. Set data.timezone to the zone of the training data."
+        )
 
 
 def _stamp(grid: Grid, at: int) -> str:

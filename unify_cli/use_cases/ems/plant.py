@@ -8,8 +8,12 @@ from pydantic import Field, model_validator
 
 from unify_cli import Array, Settings, Share, Stage
 
-Size = Annotated[float, Field(ge=0, le=1e9)]
+LARGEST = 1e7  # kW or kWh; beyond it, rounding errors pass the solver's tolerance
+Size = Annotated[float, Field(ge=0, le=LARGEST)]
+BatterySize = Annotated[float, Field(ge=0.01, le=LARGEST)]
+Efficiency = Annotated[float, Field(ge=0.1, le=1)]
 Price = Annotated[float, Field(ge=-1e6, le=1e6)]
+ExcessPrice = Annotated[float, Field(gt=0, le=1e6)]
 Cost = Annotated[float, Field(ge=0, le=1e6)]
 KWH_PER_MWH = 1000
 GRADING = 1.6
@@ -17,9 +21,9 @@ GRADING = 1.6
 
 class Site(Settings):
     name: str = "site"
-    capacity_kwh: Annotated[Size, Field(gt=0)] = 200
-    power_kw: Annotated[Size, Field(gt=0)] = 100
-    efficiency: Annotated[float, Field(gt=0, le=1)] = 0.95  # one way
+    capacity_kwh: BatterySize = 200
+    power_kw: BatterySize = 100
+    efficiency: Efficiency = 0.95  # one way
     initial_level_kwh: Size = 0
     min_level: Share = 0  # the band, as shares of the capacity
     max_level: Share = 1
@@ -30,9 +34,7 @@ class Site(Settings):
     export_price_per_mwh: Price | None = None
     import_limit_kw: Size | None = None
     export_limit_kw: Size | None = None
-    excess_price_per_mwh: Annotated[Cost, Field(gt=0)] | None = (
-        1000  # on top, for each MWh past a limit; null forbids it
-    )
+    excess_price_per_mwh: ExcessPrice | None = 1000  # on top, for each MWh past a limit; null forbids it
     generator_kw: Size = 0
     generator_price_per_mwh: Cost = 300
     curtailment: bool = False
@@ -76,13 +78,13 @@ class Paper(Site):
     """The paper's plant. Its books have no factor of 0.25 h: a flow of 1 moves the level by 1 in a step."""
 
     name: str = "paper"
-    capacity_kwh: Annotated[Size, Field(gt=0)] = 1000
-    power_kw: Annotated[Size, Field(gt=0)] = 200
-    efficiency: Annotated[float, Field(gt=0, le=1)] = 1
+    capacity_kwh: BatterySize = 1000
+    power_kw: BatterySize = 200
+    efficiency: Efficiency = 1
     initial_level_kwh: Size = 800
     import_fee_per_mwh: Price = 0
     export_limit_kw: Size | None = 600
-    excess_price_per_mwh: Annotated[Cost, Field(gt=0)] | None = None
+    excess_price_per_mwh: ExcessPrice | None = None
     generator_kw: Size = 1200
     generator_price_per_mwh: Cost = 54
     carry_over: bool = False

@@ -94,6 +94,7 @@ def assemble(
         layout={"features": type(observed).__name__, "carry_over": plant.carry_over and not one_price},
         facts={
             "step_minutes": days.step_minutes,
+            **({"utc_offsets": days.utc_offsets} if days.utc_offsets else {}),
             "worth": worth,
             "efficiency": plant.efficiency,
             "wear": plant.wear_per_mwh / KWH_PER_MWH,

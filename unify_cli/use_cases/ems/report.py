@@ -82,7 +82,9 @@ def _compare_with_mpc(results: Results) -> None:
     blocks = np.array_split(gain, len(gain) // 7) if len(gain) >= 35 else gain[:, None]
     _, low, high = interval(np.array([pd.Series(block).mean() for block in blocks]))
     mean, half, worst = float(np.nanmean(gain)), (high - low) / 2, int(np.nanargmin(gain))
-    if not abs(mean) > half:
+    if abs(np.nan_to_num(gain)).max() < 1e-9:
+        verdict = "The two cost the same"
+    elif not abs(mean) > half:
         verdict = f"{'MPC (pto)' if mean < 0 else method} is ahead, but these days cannot tell the two apart"
     else:
         verdict = f"{method} beats MPC (pto)" if mean > 0 else f"MPC (pto) wins against {method}"

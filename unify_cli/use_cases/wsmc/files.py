@@ -1,6 +1,7 @@
 """A user's own history and sets."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,10 @@ from scipy import sparse
 
 from unify_cli import Array, InputError, Instances, Location, Table, TableFormat, read_text
 from unify_cli.use_cases.wsmc.history import MOST_DEMANDS, MOST_PRODUCTS, MOST_SETS, History, HistoryData
-from unify_cli.use_cases.wsmc.sets import Sets
+from unify_cli.use_cases.wsmc.sets import PENALTY_FACTOR, Sets
 
 LARGEST_DEMAND = 1e9
+FURTHEST = 2  # widths of a feature's range in the history, beyond either end
 
 
 class CsvData(HistoryData, TableFormat):
@@ -23,7 +25,13 @@ class CsvData(HistoryData, TableFormat):
 
 
 def read_history(data: CsvData) -> History:
-    sets = read_sets(data.sets, data).with_penalties(data.penalty_factor, data.penalty)
+    sets = read_sets(data.sets, data)
+    if not np.isnan(sets.penalty).any() and (data.penalty or data.penalty_factor != PENALTY_FACTOR):
+        raise InputError(
+            f"{data.sets} states every penalty, so data.penalty and data.penalty_factor would have no effect. "
+            "Remove the key, or that file's penalty row."
+        )
+    sets = sets.with_penalties(data.penalty_factor, data.penalty)
     table = Table(data.path, data, lambda key: key.startswith("demand_"))
     ignored = [table.find(name, "Set data.ignore to some of") for name in data.ignore]
     named = [index for index, key in enumerate(table.keys) if key and index not in ignored]
@@ -38,53 +46,61 @@ def read_history(data: CsvData) -> History:
     if len(demands) * len(table.lines) > MOST_DEMANDS:
         raise InputError(f"{data.path} has more demands than the limit of {MOST_DEMANDS:,}.")
     products = [table.names[index][len("demand_") :] for index in demands]
-    order = _order(products, sets.products or [str(index + 1) for index in range(len(products))])
-    if (
-        order is None
-        and sets.products
-        and set(map(Table.simplified, products)) & set(map(Table.simplified, sets.products))
-    ):
-        stray = next(
-            (name for name in products if Table.simplified(name) not in map(Table.simplified, sets.products)),
-            products[0],
-        )
-        raise InputError(f"{data.path} has the product {stray!r}, which {data.sets} does not have.")
-    if order is not None:
-        demands, products = [demands[index] for index in order], [products[index] for index in order]
+    order = _order(products, sets, data)
+    demands, products = [demands[index] for index in order], sets.products or [products[index] for index in order]
 
+    demand, x = _periods(table, demands, features)
+    names = [table.keys[index] for index in features]
+    notes = [
+        f"{len(demand)} periods of {len(products)} products, {len(sets.cost)} sets, and the features: "
+        f"{', '.join(names) or 'none'}."
+    ]
+    if len(demand) < len(table.lines):
+        notes.append("A row that is the sum of all the others was left out.")
+    return History(sets, Instances({"x": x}, {"demand": demand}), names, products, notes)
+
+
+def _periods(table: Table, demands: list[int], features: list[int]) -> tuple[Array, Array]:
     for index in features:
-        table.refuse(
-            np.array([bool(re.search(r"[^\W\deE]|\d[-/:]\d|\d\.\d+\.\d", cell)) for cell in table.cells[:1, index]]),
-            [index],
-            f"is not a number. If the column is not a feature, set data.ignore=[{table.keys[index]}].",
-        )
+        if re.search(r"[^\W\deE]|\d[-/:]\d|\d\.\d+\.\d", table.cells[0, index]):
+            why = f"is not a number. If the column is not a feature, set data.ignore=[{table.keys[index]}]."
+            table.refuse(np.ones(1, bool), [index], why)
     values = table.numbers(demands + features)
-    table.refuse(np.isnan(values), demands + features, "is missing. Fill it in, or remove the row.")
     demand, x = values[:, : len(demands)], values[:, len(demands) :]
+    is_total = np.isclose(2 * demand, demand.sum(axis=0), 1e-4, 0).all(axis=1) & (demand.any(axis=1).sum() > 4)
+    table.refuse(
+        np.isnan(values) & ~is_total[:, None], demands + features, "is missing. Fill it in, or remove the row."
+    )
     table.refuse(demand < 0, demands, "is a negative demand.")
     table.refuse(demand > LARGEST_DEMAND, demands, f"is past the limit of {LARGEST_DEMAND:g}.")
-    whole = (demand == np.rint(demand)).all()
-    instances = Instances({"x": x}, {"demand": demand.astype(int) if whole else demand})
-    names = [table.keys[index] for index in features]
-    note = f"{len(demand)} periods of {len(products)} products, {len(sets.cost)} sets, and the features: "
-    note += f"{', '.join(names) or 'none'}."
-    return History(sets, instances, names, sets.products or products, [note])
+    demand = demand[~is_total]
+    return demand.astype(int) if (demand == np.rint(demand)).all() else demand, x[~is_total]
 
 
-def _order(products: list[str], wanted: list[str]) -> list[int] | None:
+def _order(products: list[str], sets: Sets, data: CsvData) -> list[int]:
     """Where the two files use the same names, the names decide the order."""
+    wanted = sets.products or [str(index + 1) for index in range(len(products))]
     for same in (str, Table.simplified):
         place = {same(name): index for index, name in enumerate(products)}
         if len(place) == len(products) and place.keys() == set(map(same, wanted)):
             return [place[same(name)] for name in wanted]
-    return None
+    known = set(map(Table.simplified, sets.products or ()))
+    strays = [name for name in products if Table.simplified(name) not in known]
+    if len(strays) < len(products):
+        raise InputError(f"{data.path} has the product {(strays or products)[0]!r}, which {data.sets} does not have.")
+    return list(range(len(products)))
 
 
-def read_features(path: Path, names: list[str], form: TableFormat) -> Array:
+def read_features(path: Path, names: list[str], form: TableFormat, ranges: Mapping[str, list[float]]) -> Array:
+    """`ranges` are those of the history. Far outside them, a plan would be a guess."""
     table = Table(path, form, lambda key: key in names)
-    columns = [table.one([i for i, key in enumerate(table.keys) if key == name], name, "It has") for name in names]
+    columns = [table.exactly(name) for name in names]
     values = table.numbers(columns)
     table.refuse(np.isnan(values), columns, "is missing.")
+    for name, (low, high) in ranges.items():
+        at = names.index(name)
+        far = (abs(values[:, at] - (low + high) / 2) > (0.5 + FURTHEST) * (high - low)) & (high > low)
+        table.refuse(far, [columns[at]], f"is far outside the history's {low:g} to {high:g}. Check its unit.")
     return values
 
 
@@ -140,12 +156,10 @@ def _named_sets(path: Path, form: TableFormat) -> Sets:
     """A row per set, with `set`, `cost` and a column per product. A row named `penalty` states those."""
     table = Table(path, form, lambda key: key in ("set", "cost"))
     hint = "A sets file is in the OR-Library format, or a CSV with set, cost and the products. This one has"
-    name, cost = (
-        table.one([i for i, other in enumerate(table.keys) if other == key], key, hint) for key in ("set", "cost")
-    )
+    name, cost = table.exactly("set", hint), table.exactly("cost", hint)
     products = [index for index, title in enumerate(table.names) if title and index not in (name, cost)]
     names = np.array([cell.strip() for cell in table.cells[:, name]], object)
-    is_penalty = np.array([Table.simplified(cell) == "penalty" for cell in names])
+    is_penalty = np.array([Table.simplified(cell) in ("penalty", "penalties") for cell in names])
     values = table.numbers([cost, *products])
     table.refuse(
         pd.Series(np.where(is_penalty, "penalty", names)).duplicated().to_numpy() | (names == ""),
@@ -154,6 +168,8 @@ def _named_sets(path: Path, form: TableFormat) -> Sets:
     )
     table.refuse(np.isnan(values[:, 0]) & ~is_penalty, [cost], "is missing.")
     table.refuse(values < 0, [cost, *products], "is negative.")
+    free = ~is_penalty & (values[:, 0] == 0) & (values[:, 1:] > 0).all(axis=1)
+    table.refuse(free, [name], "gives every product for nothing. If the row holds the penalties, name it penalty.")
     if is_penalty.all() or not products:
         raise InputError(f"{path} needs at least one set and one product.")
     penalty = values[is_penalty, 1:][0] if is_penalty.any() else np.full(len(products), np.nan)

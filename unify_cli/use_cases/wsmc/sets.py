@@ -50,19 +50,12 @@ class Sets:
         model, covers = pulp.LpProblem("wsmc"), self.useful_covers
         units = [model.add_variable(f"set_{index + 1}", 0, None, "Integer") for index in self.useful]
         bought = [model.add_variable(f"bought_{index + 1}", 0) for index in range(len(demand))]
+        terms = [(units[index], amount) for index, amount in zip(covers.indices, covers.data.tolist(), strict=True)]
         for product, wanted in enumerate(demand.tolist()):
-            entries = slice(*covers.indptr[product : product + 2])
-            made = pulp.lpSum(
-                amount * units[index]
-                for index, amount in zip(covers.indices[entries].tolist(), covers.data[entries].tolist(), strict=True)
-            )
-            model += made + bought[product] >= wanted
-        cost = pulp.lpSum(
-            price * amount
-            for price, amount in zip(
-                [*self.cost[self.useful].tolist(), *self.penalty.tolist()], units + bought, strict=True
-            )
-        )
+            made = terms[covers.indptr[product] : covers.indptr[product + 1]]
+            model += pulp.LpAffineExpression([*made, (bought[product], 1.0)]) >= wanted
+        prices = np.concatenate([self.cost[self.useful], self.penalty]).tolist()
+        cost = pulp.LpAffineExpression(list(zip(units + bought, prices, strict=True)))
         model += cost
         return Stage(model, {"units": units}, cost)
 
