@@ -1,7 +1,7 @@
 """Solves a batch of problems that share one matrix, and checks every answer against it."""
 
 import time
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Solver:
         self.has_integers = bool(self.integer.any())
         self.matrix = structure.matrix if presolve is None else presolve.matrix
         self.searches = bool((self.integer if presolve is None else self.integer & ~presolve.fixed).any())
-        self.rows = fastest(structure.matrix)
+        self.rows = structure.matrix if presolve is None else fastest(structure.matrix)
         sizes = cost_sizes[cost_sizes > 0]
         self.scale = 2.0 ** np.round(np.log2(max(sizes.min(), 1e-4 * sizes.max()))) if len(sizes) else 1.0
         self.tie_break, self.unique = _tie_break(structure.matrix, lower, upper)
@@ -132,10 +132,16 @@ def _tie_break(matrix: Matrix, lower: Array, upper: Array) -> tuple[Array, bool]
     """
     columns = matrix.shape[1]
     side = np.where(np.isfinite(lower), 1.0, np.where(np.isfinite(upper), -1.0, 0.0))
-    pull = side * np.random.default_rng(0).uniform(0.5, 1.0, len(side)) * TIE_BREAK
-    row_pull = pull[columns:] / np.maximum(abs(matrix).sum(axis=1), 1.0) / 4
+    pull = side * _uneven(len(side))
+    row = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    row_pull = pull[columns:] / np.maximum(np.bincount(row, abs(matrix.data), matrix.shape[0]), 1.0) / 4
     free = (side[:columns] == 0).nonzero()[0]
     unique = not len(free) or (
         len(free) <= min(matrix.shape[0], 500) and np.linalg.matrix_rank(matrix[:, free].toarray()) == len(free)
     )
-    return (pull[:columns] + matrix.T @ row_pull)[:, None], bool(unique)
+    return (pull[:columns] + np.bincount(matrix.indices, matrix.data * row_pull[row], columns))[:, None], bool(unique)
+
+
+@lru_cache(64)
+def _uneven(count: int) -> Array:
+    return np.random.default_rng(0).uniform(0.5, 1.0, count) * TIE_BREAK

@@ -15,6 +15,8 @@ from unify_cli.errors import InputError
 from unify_cli.optimization.program import Matrix, Structure
 
 NEXT = "next:"  # prefix of a next state among the outputs
+EXPRESSIONS = (pulp.LpAffineExpression, pulp.LpConstraint)
+SCALARS = (int, float, pulp.LpVariable, pulp.LpAffineExpression, np.number, np.bool_)
 
 
 @dataclass
@@ -74,10 +76,24 @@ def snapshot(stage: Stage) -> Snapshot:
 
     variables = _variables(model, terms)
     column = {variable.name: index for index, variable in enumerate(variables)}
-    coefficients = _matrix(terms, column)
+    starts = np.cumsum([0, *(len(pairs) for pairs, _ in terms)])
+    values = np.array([value for pairs, _ in terms for _, value in pairs], float)
+    indices = np.array([column[variable.name] for pairs, _ in terms for variable, _ in pairs], int)
     constants = np.array([constant for _, constant in terms], float)
-    if not (np.isfinite(constants).all() and np.isfinite(coefficients.data).all()):
+    if not (np.isfinite(constants).all() and np.isfinite(values).all()):
         raise InputError("The stage model holds NaN or infinity.")
+
+    def dense(row: int) -> Array:
+        entries = slice(starts[row], starts[row + 1])
+        return np.bincount(indices[entries], values[entries], len(column)).astype(float)
+
+    def rows(first: int, last: int) -> Matrix:
+        entries, bounds = slice(starts[first], starts[last]), starts[first : last + 1] - starts[first]
+        matrix = sparse.csr_array((values[entries], indices[entries], bounds), (last - first, len(column)))
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
+
     first_row = 2 + len(outputs)
     senses, sides = np.array([constraint.sense for constraint in constraints]), -constants[first_row:]
     lower = [-np.inf if variable.lowBound is None else variable.lowBound for variable in variables]
@@ -86,18 +102,17 @@ def snapshot(stage: Stage) -> Snapshot:
     if any(lower[index] != 0 or upper[index] == np.inf for index in exclusive.flat):
         raise InputError("Each variable of an exclusive pair needs the lower bound 0 and an upper bound.")
     integer = np.array([variable.cat != "Continuous" for variable in variables], bool)
-    goals = coefficients[:2].toarray()
     return Snapshot(
         names=list(column),
         controls=list(stage.controls),
         has_model=model is not None,
-        structure=Structure(coefficients[first_row:], integer, exclusive),
-        objective=goals[0] * (1 if model is None else model.sense),
-        cost=np.append(goals[1], constants[1]),
+        structure=Structure(rows(first_row, len(terms)), integer, exclusive),
+        objective=dense(0) * (1 if model is None else model.sense),
+        cost=np.append(dense(1), constants[1]),
         lower=np.concatenate([lower, np.where(senses >= 0, sides, -np.inf)]),
         upper=np.concatenate([upper, np.where(senses <= 0, sides, np.inf)]),
         outputs=Layout(shapes),
-        readout=coefficients[2:first_row],
+        readout=rows(2, first_row),
         offset=constants[2:first_row],
     )
 
@@ -108,7 +123,7 @@ Terms = tuple[list[tuple[Any, float]], float]
 def _terms(expression: Any) -> Terms:
     if isinstance(expression, pulp.LpVariable):
         return [(expression, 1.0)], 0.0
-    if isinstance(expression, pulp.LpAffineExpression | pulp.LpConstraint):
+    if isinstance(expression, EXPRESSIONS):
         return list(expression.items()), expression.constant
     return [], float(expression)
 
@@ -117,14 +132,16 @@ def _flattened(name: str, value: Any) -> tuple[tuple[int, ...], list[Any]]:
     # NumPy would take a PuLP expression, which has a length, for a sequence.
     if isinstance(value, np.ndarray):
         return value.shape, list(value.flat)
-    if isinstance(value, pulp.LpVariable | pulp.LpAffineExpression | int | float | np.number | np.bool_):
+    if isinstance(value, SCALARS):
         return (), [value]
     if not isinstance(value, list | tuple):
         raise InputError(f"The stage's {name} must be a PuLP expression, a number or a list of them.")
+    if all(isinstance(part, SCALARS) for part in value):
+        return (len(value),), list(value)
     parts = [_flattened(name, part) for part in value]
     if len({shape for shape, _ in parts}) > 1:
         raise InputError(f"The lists in the stage's {name} differ in length.")
-    return (len(parts), *(parts[0][0] if parts else ())), [entry for _, flat in parts for entry in flat]
+    return (len(parts), *parts[0][0]), [entry for _, flat in parts for entry in flat]
 
 
 def _variables(model: Any, terms: Iterable[Terms]) -> list[Any]:
@@ -135,13 +152,3 @@ def _variables(model: Any, terms: Iterable[Terms]) -> list[Any]:
         raise InputError("Two variables of the stage model have the same name.")
     by_name.update({variable.name: variable for pairs, _ in terms for variable, _ in pairs})
     return [by_name[name] for name in sorted(by_name)]
-
-
-def _matrix(terms: list[Terms], column: Mapping[str, int]) -> Matrix:
-    starts = np.cumsum([0, *(len(pairs) for pairs, _ in terms)])
-    values = np.array([value for pairs, _ in terms for _, value in pairs], float)
-    indices = np.array([column[variable.name] for pairs, _ in terms for variable, _ in pairs], int)
-    matrix = sparse.csr_array((values, indices, starts), shape=(len(terms), len(column)))
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    return matrix

@@ -132,10 +132,8 @@ def _unit(table: Table, column: int, name: str, own: Column) -> str:
     key = own.unit or own.trained_unit
     units = _units_in(key, is_price) if key else stated
     if len(units) != 1:
-        problem = (
-            f"data.{name}.unit={key} is not known" if key else f"{table.path} does not give one unit for {header!r}"
-        )
-        raise InputError(f"{problem}. {choices}")
+        unclear = f"{table.path} does not give one unit for {header!r}"
+        raise InputError(f"{f'data.{name}.unit={key} is not known' if key else unclear}. {choices}")
     (unit,) = units
     if not own.unit and len(stated) == 1 and not stated & {unit, unit.removeprefix("cents_")}:
         raise InputError(f"{table.path} has {header!r}, but the training file's {name} was in {key}. {choices}")
