@@ -1,6 +1,6 @@
 """Time and peak memory of every command, use case, mode and trainer, at the usual size and at ten times it.
 
-python scripts/benchmark.py [--budget 0.1] [--only WORD] [--jobs N] [--seed N]
+python scripts/benchmark.py [--budget 0.05] [--only WORD] [--jobs N] [--seed N]
 
 Each case is a fresh process with an empty cache, on fresh seeds. Size is the amount of data; the training
 budget is the same at both sizes. Needs a Unix, for the memory of a child process.
@@ -14,11 +14,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-
-import pandas as pd
-from make_samples import SETS, bakery, site
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "docs" / "examples"
 PYTHON = """\
@@ -32,33 +29,31 @@ policy.decide(policy.problem.split.test)
 
 
 def trainings(scale: int, data: Path) -> dict[str, dict]:
-    """One case of each use case has baselines; the others time their own mode and trainer alone."""
-    ems = {"use_case": "ems", "data.days": 400 * scale, "baselines": []}
-    wsmc = {"use_case": "wsmc", "data.instances": 1000 * scale, "data.test_instances": 20 * scale, "baselines": []}
+    """One case of each use case has its default baselines; the others time their own mode and trainer alone."""
+    ems = {"use_case": "ems", "data.days": 400 * scale}
+    site = {"use_case": "ems", "data": "csv", "data.path": str(data / "site.csv")}
+    wsmc = {"use_case": "wsmc", "data.instances": 1000 * scale, "data.test_instances": 100 * scale}
     files = {"data": "csv", "data.path": str(data / "history.csv"), "data.sets": str(data / "sets.csv")}
     cases = {
-        "ems": ems | {"baselines": ["myopic", "constant", "oracle"]},
-        "site": {
-            "use_case": "ems",
-            "data": "csv",
-            "data.path": str(data / "site.csv"),
-            "baselines": ["self-consumption"],
-            "plant.carry_over": False,
-        },
-        "wsmc": wsmc | {"baselines": ["quantile", "oracle"]},
-        "wsmc files": {"use_case": "wsmc", "data.test_instances": 20 * scale} | files,
-        "delivery": {"use_case": "delivery", "data.test_instances": 100 * scale},
-        "kidney": {"use_case": "kidney", "use_case.episodes": 60 * scale},
+        "ems": ems,
+        "site": site,
+        "wsmc": wsmc,
+        "wsmc files": {"use_case": "wsmc", "data.test_instances": 100 * scale} | files,
+        "delivery": {"use_case": "delivery", "use_case.rows": 1000 * scale},
+        "kidney": {"use_case": "kidney", "use_case.episodes": 100 * scale},
     }
-    few = {"data.days": 40 * scale}
+    ems, site, wsmc = (keys | {"baselines": []} for keys in (ems, site, wsmc))
     cases |= {f"ems {mode}": ems | {"mode": mode} for mode in ("all-at-once", "safety-layer", "pure-rl")}
-    cases |= {f"ems {mode}": ems | few | {"mode": mode} for mode in ("pto", "saa")}
+    cases |= {f"ems {mode}": ems | {"mode": mode, "data.days": 40 * scale} for mode in ("pto", "saa")}
     cases |= {f"ems {trainer}": ems | {"trainer": trainer} for trainer in ("a2c", "ppo", "sac")}
-    cases |= {f"wsmc {mode}": wsmc | {"mode": mode} for mode in ("pto", "saa")}
-    return cases | {"wsmc perturb": wsmc | {"trainer": "perturb"}}
+    cases |= {f"site {mode}": site | {"mode": mode} for mode in ("all-at-once", "safety-layer")}
+    cases |= {f"wsmc {mode}": wsmc | {"mode": mode} for mode in ("safety-layer", "pure-rl", "pto", "saa")}
+    return cases | {f"wsmc {trainer}": wsmc | {"trainer": trainer} for trainer in ("es", "perturb", "a2c")}
 
 
 def write_data(scale: int, seed: int, data: Path) -> None:
+    from make_samples import SETS, bakery, site
+
     data.mkdir()
     days = site(364 * scale, "2010-01-04", seed)
     days.to_csv(data / "site.csv", index=False)
@@ -72,7 +67,8 @@ def write_data(scale: int, seed: int, data: Path) -> None:
 def cases(scale: int, folder: Path, seed: int, budget: float) -> list[dict[str, list[str]]]:
     """Two rounds of commands: the second reads what the first wrote."""
     data, runs = folder / "data", folder / "runs"
-    write_data(scale, seed, data)
+    with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts at this process's, so this one stays small
+        pool.submit(write_data, scale, seed, data).result()
     shared = {"seed": seed, "data.seed": seed, "budget": budget, "cache": False}
 
     def unify(command: str, keys: dict, *more: str) -> list[str]:
@@ -83,10 +79,18 @@ def cases(scale: int, folder: Path, seed: int, budget: float) -> list[dict[str, 
     for name, own in keys.items():
         first[f"train {name}"] = unify("train", own | shared | {"output_dir": runs / name}, f"--config-dir={EXAMPLES}")
     for name in ("ems", "site", "wsmc", "delivery"):
-        first[f"python {name}"] = ["-c", PYTHON, json.dumps(keys[name] | shared), str(EXAMPLES)]
-    first["sweep of 2"] = unify("train", keys["ems"] | shared | {"seed": f"{seed},{seed + 1}"}, "-m")
+        first[f"python {name}"] = [
+            "-c",
+            PYTHON,
+            json.dumps(keys[name] | shared | {"baselines": ["oracle"]}),
+            str(EXAMPLES),
+        ]
+    first["sweep of 2"] = unify("train", keys["ems pure-rl"] | shared | {"seed": f"{seed},{seed + 1}"}, "-m")
     first |= {f"check {name}": unify("check", keys[name]) for name in ("site", "wsmc")}
-    second = {f"evaluate {name}": unify("evaluate", {"run": runs / name, "cache": False}) for name in ("ems", "wsmc")}
+    second = {
+        f"evaluate {name}": unify("evaluate", {"run": runs / name, "cache": False, "baselines": ["oracle"]})
+        for name in ("ems", "site", "wsmc")
+    }
     for name, file in (("site", "today.csv"), ("wsmc files", "features.csv")):
         second[f"decide {name}"] = unify(
             "decide", {"run": runs / name, "input": data / file, "output": "decisions.csv"}
@@ -113,26 +117,28 @@ def measure(words: list[str]) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget", type=float, default=0.1, help="share of the default training steps")
+    parser.add_argument("--budget", type=float, default=0.05, help="share of the default training steps")
     parser.add_argument("--only", default="", help="run the cases whose name holds this word")
     parser.add_argument("--jobs", type=int, default=1, help="cases to run at a time")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     options = parser.parse_args()
     print(f"seed {options.seed}, budget {options.budget}", flush=True)
-    table: dict[str, dict[str, float]] = {}
+    table: dict[str, list[float]] = {}
     for scale in (1, 10):
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
             for commands in cases(scale, Path(folder), options.seed, options.budget):
                 chosen = {name: words for name, words in commands.items() if options.only in name}
                 for name, (seconds, megabytes) in zip(chosen, pool.map(measure, chosen.values()), strict=True):
-                    table.setdefault(name, {}).update({f"s at {scale}x": seconds, f"MB at {scale}x": megabytes})
+                    table.setdefault(name, []).extend([seconds, megabytes])
                     print(f"{name} at {scale}x: {seconds:.1f} s, {megabytes:.0f} MB", file=sys.stderr, flush=True)
-    frame = pd.DataFrame(table).T
-    frame["time ratio"], frame["memory ratio"] = (
-        frame["s at 10x"] / frame["s at 1x"],
-        frame["MB at 10x"] / frame["MB at 1x"],
-    )
-    print(frame.round(1).to_string())
+    print("| Case | s | MB | s at 10x | MB at 10x | Time ratio | Memory ratio |\n" + "|---" * 7 + "|")
+    for name, (seconds, megabytes, *large) in table.items():
+        more = (
+            f"{large[0]:.1f} | {large[1]:.0f} | {large[0] / seconds:.1f} | {large[1] / megabytes:.1f}"
+            if large
+            else "| | |"
+        )
+        print(f"| {name} | {seconds:.1f} | {megabytes:.0f} | {more} |")
 
 
 if __name__ == "__main__":

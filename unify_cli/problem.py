@@ -167,9 +167,8 @@ class Problem:
         if virtual is None:
             return low, high
         # A stand-in goes beyond the values that the data holds.
-        return np.minimum(low, np.maximum(2 * low - high, virtual.low)), np.maximum(
-            high, np.minimum(2 * high - low, virtual.high)
-        )
+        further_down, further_up = np.maximum(2 * low - high, virtual.low), np.minimum(2 * high - low, virtual.high)
+        return np.minimum(low, further_down), np.maximum(high, further_up)
 
     def _check_names(self) -> None:
         train = self.split.train

@@ -29,15 +29,15 @@ def stage(times):
     return Stage(model, controls={"route": list(used.values())}, cost=duration)
 
 
-def build(data: Data, lateness: float = 0.0, deadline: float = 6.0):
+def build(data: Data, rows: int = 1000, lateness: float = 0.0, deadline: float = 6.0):
     def cost_with_lateness(route, times):
         duration = (route * times).sum(axis=1)
         return duration + lateness * np.maximum(duration - deadline, 0) ** 2
 
-    trips = generate(2250, np.random.default_rng(data.seed))
+    trips = generate(2 * rows + rows // 4, np.random.default_rng(data.seed))
     return Problem(
         stage=stage,
-        data=Split(train=trips[:1000], validation=trips[1000:1250], test=trips[1250:]),
+        data=Split(train=trips[:rows], validation=trips[rows:-rows], test=trips[-rows:]),
         virtual={"times": Virtual()},  # stands in for the outcome of that name
         cost=cost_with_lateness if lateness else None,
         notes=["The trips are generated."],

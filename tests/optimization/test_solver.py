@@ -101,7 +101,7 @@ def test_a_search_that_is_cut_short_is_not_called_optimal():
     weights = rng.integers(0, 100, (5, 40)) * 1.0  # a market split: easy to satisfy, very hard to prove
     matrix = sparse.csr_array(np.hstack([weights, np.eye(5), -np.eye(5)]))
     half, cost = weights.sum(axis=1) // 2, np.repeat([0.0, 1.0], [40, 10])
-    lower, upper = (np.concatenate([np.zeros(50), half]), np.concatenate([np.ones(40), np.full(10, np.inf), half]))
+    lower, upper = np.concatenate([np.zeros(50), half]), np.concatenate([np.ones(40), np.full(10, np.inf), half])
     solution = solve_integer(matrix, cost == 0, cost, lower, upper, Limits(time_limit=0.2), start=np.zeros(40))
     assert solution.status[0] == Status.UNPROVED and solution.gap[0] > 0
 

@@ -55,7 +55,7 @@ def test_each_replanned_step_is_optimal_for_the_futures_written_out():
     setup = experiment(problem=store_problem(8, steps=20), scenarios=3)
     day, planner = setup.problem.split.test[0], setup.baseline("saa")
     planner.fit()
-    steps, futures = (evaluate(setup.problem, planner, day, setup.run.solver).steps, planner.futures(day)["need"])
+    steps, futures = evaluate(setup.problem, planner, day, setup.run.solver).steps, planner.futures(day)["need"]
 
     def best(step, first):
         model, total = pulp.LpProblem("futures"), 0

@@ -186,7 +186,7 @@ def test_the_raw_exports_hold_the_benchmarks_numbers(reference):
         "timezone": "Europe/Zurich",
     }
     keys["price"] = {"path": reference / "exports" / "prices_de_2019_local_time.csv", "unit": "per_mwh"}
-    raw, clean = (read_site(parse(CsvData, keys)), read_site(CsvData(path=reference / "site" / "site_2019.csv")))
+    raw, clean = read_site(parse(CsvData, keys)), read_site(CsvData(path=reference / "site" / "site_2019.csv"))
     assert raw.split.fingerprint() == clean.split.fingerprint()
 
 

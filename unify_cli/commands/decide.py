@@ -12,11 +12,8 @@ from unify_cli.results import tables
 
 def run(arguments: Arguments) -> int:
     keys = arguments.keys()
-    folder, source, target = (
-        take_path(keys, "run", "DIR"),
-        take_path(keys, "input", "FILE"),
-        take_path(keys, "output", "FILE"),
-    )
+    folder = take_path(keys, "run", "DIR")
+    source, target = take_path(keys, "input", "FILE"), take_path(keys, "output", "FILE")
     with threadpool_limits(1):
         decisions, notes = decide(Saved.read(folder), source, keys, arguments.config_dirs)
     text = tables.to_csv(decisions)

@@ -76,8 +76,8 @@ def help_text(command: str | None) -> str:
         listed = "\n".join(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items())
         return (
             "Learn decision policies that never break a constraint.\n\nUsage: unify COMMAND [key=value ...]\n\n"
-            f"{listed}\n\nExample:\n  unify train use_case=ems mode=sequential\n\n`unify "
-            "COMMAND --help` lists its keys."
+            f"{listed}\n\nExample:\n  unify train use_case=ems mode=sequential\n\n"
+            "`unify COMMAND --help` lists its keys."
         )
     choices = {group: ", ".join(sorted(path.stem for path in (CONF / group).glob("*.yaml"))) for group in GROUPS}
     lines = {group: f"  {group + '=':<18} {names}" for group, names in choices.items()}

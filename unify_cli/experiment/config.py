@@ -49,6 +49,7 @@ class Run(Settings):
 
 
 INCIDENTAL = ("output_dir", "workers", "cache", "cache_dir", "plots")
+TRAINED = ("mode", "model", "trainer", "reward", "preset", "seed", "budget")
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -100,10 +101,7 @@ def overridden(saved: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[s
     """A saved config with changes to what the policy meets. What it was trained with cannot change."""
     config, changes = flatten(saved), flatten(overrides)
     for key, value in changes.items():
-        group = key.split(".")[0]
-        if (
-            group in ("mode", "model", "trainer", "reward", "preset", "seed", "budget") or key == "use_case.name"
-        ) and config.get(key) != value:
+        if (key.split(".")[0] in TRAINED or key == "use_case.name") and config.get(key) != value:
             raise InputError(f"{key} was fixed in training, as {config.get(key)}. Run `unify train` to change it.")
     for group in ("data", "plant"):
         if changes.get(f"{group}.name", config.get(f"{group}.name")) != config.get(f"{group}.name"):

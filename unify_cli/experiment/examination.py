@@ -26,24 +26,23 @@ def examine(experiment: Experiment) -> Findings:
     findings.notes += [
         *problem.notes,
         f"Instances: {len(split.train)} to train on, {len(split.validation)} to validate and "
-        f"{len(split.test)} to test, "
-        f"of up to {split.train.horizon} steps.",
+        f"{len(split.test)} to test, of up to {split.train.horizon} steps.",
         f"The stage has {columns} variables ({stage.example.structure.integer.sum()} integer) and {rows} constraints.",
         "It compiles, so it takes the fast path."
         if stage.program
         else f"It misses the fast path and is rebuilt for every solve, because {stage.reason}.",
     ]
     _try_virtual_parameters(experiment, findings)
-    refused = {}
-    for name in dict.fromkeys([*LEARNED_MODES, *BASELINES, *problem.baselines]):
+    refused, methods = {}, dict.fromkeys([*LEARNED_MODES, *BASELINES, *problem.baselines])
+    for name in methods:
         try:
             _try_method(experiment, name)
         except Unsupported as error:
             refused[name] = str(error)
         except InputError as error:
             findings.faults.append(str(error))
-    methods = [name for name in dict.fromkeys([*LEARNED_MODES, *BASELINES, *problem.baselines]) if name not in refused]
-    findings.notes += [f"Modes and baselines that apply: {', '.join(methods)}.", *refused.values()]
+    served = ", ".join(name for name in methods if name not in refused)
+    findings.notes += [f"Modes and baselines that apply: {served}.", *refused.values()]
     try:
         experiment.check()
     except InputError as error:
@@ -69,19 +68,17 @@ def _try_method(experiment: Experiment, name: str) -> None:
 class _Probing(Policy):
     """Decides with given virtual parameters, and notes which of them change the decision or the real cost."""
 
-    def __init__(self, problem: Problem, choose: Callable[[int], Arrays]) -> None:
-        self.problem, self.choose = problem, choose
-        self.effective: set[str] = set()
+    def __init__(self, problem: Problem, choose: Callable[[int], Arrays], effective: set[str]) -> None:
+        self.problem, self.choose, self.effective = problem, choose, effective
 
     def start(self, model: StageModel, instances: Instances) -> Decide:
         def decide(view: View) -> Decision:
             virtual = self.choose(len(view))
-            inputs = self.problem.stage_inputs(view) | virtual
-            decision = model.solve(inputs)
-            decision.virtual = virtual
+            inputs = self.problem.stage_inputs(view)
+            decision = model.solve(inputs, virtual)
             for name in virtual.keys() - self.effective:
                 for other in (*self.problem.guided.ranges[name], self.choose(1)[name][0]):
-                    changed = model.solve(inputs | {name: np.broadcast_to(other, virtual[name].shape)})
+                    changed = model.solve(inputs, virtual | {name: np.broadcast_to(other, virtual[name].shape)})
                     if any(not np.allclose(changed.values[c], decision.values[c]) for c in model.guided.controls):
                         self.effective.add(name)
             return decision
@@ -105,8 +102,7 @@ def _try_virtual_parameters(experiment: Experiment, findings: Findings) -> None:
         def choose(count: int, share: Callable[..., object] = share) -> Arrays:
             return {name: low + (high - low) * share((count, *low.shape)) for name, (low, high) in ranges.items()}
 
-        probing = _Probing(problem, choose)
-        probing.effective = effective
+        probing = _Probing(problem, choose, effective)
         try:
             rollout(problem, problem.model(experiment.run.solver, relax=True), probing, instances)
         except InputError as error:

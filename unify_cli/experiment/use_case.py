@@ -85,7 +85,7 @@ class UseCase:
     def options(self, config: Mapping[str, Any]) -> tuple[Settings, dict[str, Settings]]:
         """The `use_case` keys and the groups, typed by the build function's parameters."""
         build = self.function("build")
-        hints, parameters = (typing.get_type_hints(build, include_extras=True), inspect.signature(build).parameters)
+        hints, parameters = typing.get_type_hints(build, include_extras=True), inspect.signature(build).parameters
         fields: dict[str, Any] = {
             name: (
                 hints.get(name, Any if p.default in (p.empty, None) else type(p.default)),

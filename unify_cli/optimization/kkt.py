@@ -17,6 +17,7 @@ from unify_cli.errors import Unsupported
 from unify_cli.optimization.chain import Block, Chain
 from unify_cli.optimization.highs import Limits, solve_integer
 from unify_cli.optimization.kkt_start import search
+from unify_cli.optimization.propagation import implied_ranges
 
 MOST_BASES = 20_000
 DUAL_RANGE = 50.0  # multipliers are scaled to about this size, far above the solver's tolerances
@@ -60,7 +61,7 @@ class Kkt:
         stages, flat = chain.futures * chain.steps, points.reshape(-1, points.shape[2])
         numbers = block.numbers(flat)
         bound = np.where(self.side > 0, numbers["lower"][:, self.bounded], numbers["upper"][:, self.bounded])
-        least, most = self._implied_ranges(chain, numbers, state)
+        least, most = implied_ranges(chain, numbers, state)
         slack = np.where(self.side > 0, most[:, self.bounded] - bound, bound - least[:, self.bounded])
         if not np.isfinite(slack).all():
             raise Unsupported("tuning needs big-M values, but a variable has no stated or implied bound.")
@@ -78,25 +79,17 @@ class Kkt:
         normals = self.side[:, None] * self.values[self.bounded]
         binaries, free = slack.size, copies * stages * len(self.equal)
         virtual = repeated(each(self.virtual_cost, chain.steps), chain.futures * copies)
+        only_if_tight = repeated(sparse.diags_array(-scale * largest.ravel()), copies)
+        bounds, equalities = (
+            each(rows[:, : self.own].T, copies * stages) for rows in (normals, self.values[self.equal])
+        )
         # Columns: the chain's, the virtual costs, the binaries, the inequalities' and equalities' multipliers.
         matrix = sparse.block_array(
             [
                 [chain.structure.matrix, None, None, None, None],
                 [each(normals), None, sparse.diags_array(slack.ravel()), None, None],
-                [
-                    None,
-                    None,
-                    repeated(sparse.diags_array(-scale * largest.ravel()), copies),
-                    sparse.eye_array(copies * binaries),
-                    None,
-                ],
-                [
-                    None,
-                    -virtual,
-                    None,
-                    each(normals[:, : self.own].T, copies * stages),
-                    each(self.values[self.equal, : self.own].T, copies * stages),
-                ],
+                [None, None, only_if_tight, sparse.eye_array(copies * binaries), None],
+                [None, -virtual, None, bounds, equalities],
             ],
             format="csr",
         )
@@ -119,48 +112,14 @@ class Kkt:
         integer = np.zeros(matrix.shape[1], bool)
         integer[first_binary : first_binary + binaries] = True
         cost = np.pad(chain.cost, (0, matrix.shape[1] - columns))
-        path = search(
-            block.stage, list(block.states.shapes), self.virtual, self.low, self.high, points, state, block.worth
-        )
-        start = (
-            None if path is None else (path.reshape(stages, -1) @ normals.T - self.side * bound < 1e-7).ravel() * 1.0
-        )
+        start = None
+        if (path := search(block, self.virtual, self.low, self.high, points, state)) is not None:
+            start = (path.reshape(stages, -1) @ normals.T - self.side * bound < 1e-7).ravel() * 1.0
         solution = solve_integer(matrix, integer, cost, lower, upper, limits, start)
         x = solution.x[:, 0]
         constant = block.program.cost(flat.T)[-1].sum() / chain.futures
         tuned = x[columns:first_binary].reshape(chain.steps, -1) / scale
         return Tuned(tuned, cost @ x + constant, int(solution.status[0]), solution.gap[0])
-
-    def _implied_ranges(self, chain: Chain, numbers: dict[str, Array], state: Array) -> tuple[Array, Array]:
-        """Bounds on every column and row of every stage, by propagating intervals along the chain."""
-        block = self.block
-        least, most = (numbers[side].reshape(chain.futures, chain.steps, -1).copy() for side in ("lower", "upper"))
-        onward = block.program.readout[block.next_outputs].toarray()
-        offsets = numbers["next"].reshape(chain.futures, chain.steps, -1)
-        matrix, columns = self.values[block.columns :], block.columns
-        state_low = state_high = state
-        for step in range(chain.steps):
-            low, high = least[:, step], most[:, step]
-            low[:, block.state_columns], high[:, block.state_columns] = state_low, state_high
-            for _ in range(2):
-                for row, column in zip(*matrix.nonzero(), strict=True):
-                    others = np.where(np.arange(columns) == column, 0.0, matrix[row])
-                    rest_low, rest_high = _interval(others, low[:, :columns], high[:, :columns])
-                    ends = np.array([low[:, columns + row] - rest_high, high[:, columns + row] - rest_low])
-                    ends /= matrix[row, column]
-                    low[:, column] = np.maximum(low[:, column], ends.min(axis=0))
-                    high[:, column] = np.minimum(high[:, column], ends.max(axis=0))
-            for row, coefficients in enumerate(matrix, columns):
-                row_low, row_high = _interval(coefficients, low[:, :columns], high[:, :columns])
-                low[:, row], high[:, row] = (np.maximum(low[:, row], row_low), np.minimum(high[:, row], row_high))
-            ends = np.zeros((2, chain.futures, len(onward)))
-            for index, coefficients in enumerate(onward):
-                ends[:, :, index] = _interval(coefficients, low[:, :columns], high[:, :columns])
-                for row in (matrix == coefficients).all(axis=1).nonzero()[0] + columns:
-                    ends[0, :, index] = np.maximum(ends[0, :, index], low[:, row])
-                    ends[1, :, index] = np.minimum(ends[1, :, index], high[:, row])
-            state_low, state_high = ends + offsets[:, step]
-        return least.reshape(-1, least.shape[2]), most.reshape(-1, most.shape[2])
 
     def _multiplier_maps(self) -> Array:
         """For every basis of the stage, the map from its costs to the inequalities' multipliers."""
@@ -187,9 +146,3 @@ class Kkt:
         for multipliers, extra in zip(self.multiplier_maps, reach, strict=True):
             largest = np.maximum(largest, objective @ multipliers.T + extra)
         return largest
-
-
-def _interval(coefficients: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    used = coefficients.nonzero()[0]
-    ends = np.array([low[:, used], high[:, used]]) * coefficients[used]
-    return ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1)

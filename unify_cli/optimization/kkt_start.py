@@ -7,29 +7,19 @@ cheapest way to reach each region of the state.
 import numpy as np
 
 from unify_cli.arrays import Array
+from unify_cli.optimization.chain import Block
 from unify_cli.optimization.highs import Limits, Status
-from unify_cli.optimization.program import Program
 from unify_cli.optimization.solver import Solver
-from unify_cli.optimization.stage import NEXT
 
 CANDIDATES, BEAM = 12, 24
 
 
-def search(
-    program: Program,
-    states: list[str],
-    virtual: list[str],
-    low: Array,
-    high: Array,
-    points: Array,
-    state: Array,
-    final_worth: Array,
-) -> Array | None:
+def search(block: Block, virtual: list[str], low: Array, high: Array, points: Array, state: Array) -> Array | None:
     """The variables and incoming state of every stage, [scenarios, steps, columns]."""
+    program = block.stage
     solver, (futures, steps, size) = Solver.of(program, Limits()), points.shape
-    state_inputs, virtual_inputs = program.inputs.indices(states), program.inputs.indices(virtual)
-    next_outputs = program.outputs.indices(NEXT + name for name in states)
-    onward, offset = program.readout[next_outputs].toarray(), program.offset[next_outputs]
+    state_inputs, virtual_inputs = program.inputs.indices(block.states.shapes), program.inputs.indices(virtual)
+    onward, offset = program.readout[block.next_outputs].toarray(), program.offset[block.next_outputs]
     shares = np.random.default_rng(0).permuted(np.tile(np.linspace(0, 1, CANDIDATES), (len(low), 1)), axis=1).T
     candidates = low + (high - low) * shares
     beam, paid, trail = np.broadcast_to(state, (1, futures, len(state))), np.zeros(1), []
@@ -54,7 +44,7 @@ def search(
         x = np.concatenate([solution.x, flat[state_inputs]]).T.reshape(len(total), futures, -1)
         trail.append((kept // CANDIDATES, x[kept]))
         beam, paid = reached[kept], total[kept]
-    member, path = int((paid - beam.mean(axis=1) @ final_worth).argmin()), []
+    member, path = int((paid - beam.mean(axis=1) @ block.worth).argmin()), []
     for parents, x in reversed(trail):
         path.append(x[member])
         member = parents[member]

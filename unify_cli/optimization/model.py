@@ -49,9 +49,11 @@ class StageModel:
         self._compiled: dict[object, _Compiled] = {}
         self._sensitivities: dict[object, tuple[Program, Highs]] = {}
 
-    def solve(self, inputs: Arrays) -> Decision:
-        """The decision for these inputs, virtual parameters included."""
-        return self._solve(self.guided, inputs, None)
+    def solve(self, inputs: Arrays, virtual: Arrays | None = None) -> Decision:
+        """The decision for these inputs. Virtual parameters that are given apart are recorded with it."""
+        decision = self._solve(self.guided, inputs | virtual if virtual else inputs, None)
+        decision.virtual = virtual or {}
+        return decision
 
     def solve_plain(self, inputs: Arrays) -> Decision:
         """The decision at neutral virtual parameters."""

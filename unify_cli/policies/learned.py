@@ -1,6 +1,7 @@
 """What the learned modes share: features in, a network, and an action that a mode turns into a decision."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -77,6 +78,10 @@ class Mode:
     def observe(self, view: View) -> Array:
         """The network's input when an action is due."""
         return self.features(view)
+
+    def frame(self, view: View, features: Array | None = None) -> dict[str, tuple[Any, Any]]:
+        """The centre and spread of each virtual parameter, where the mode has any. `features` replace the view's."""
+        return {}
 
     def act(self, model: StageModel, view: View, action: Array) -> Decision:
         """The decision for one step's share of an action."""

@@ -31,7 +31,7 @@ class Oracle(Policy):
         if block is None:
             return lambda view: model.settle(inputs_at(view.rows, view.step), {})
         shape = len(instances), instances.horizon
-        controls, status, gap = (np.zeros((*shape, block.controls.size)), np.zeros(shape, np.int8), np.zeros(shape))
+        controls, status, gap = np.zeros((*shape, block.controls.size)), np.zeros(shape, np.int8), np.zeros(shape)
         initial = block.states.pack(self.problem.initial_state(1), 1)[0]
         for run in instances.runs():
             rows, steps = instances[run].every_step()

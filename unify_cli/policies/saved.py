@@ -121,15 +121,10 @@ class Saved:
             }
             header["members"] = members
             saved = Saved(**header)
-            complete = (
-                intact
-                and version == FORMAT
-                and members
-                and {"mode", "model", "solver", "seed", "use_case"} <= saved.config.keys()
-            )
+            complete = bool(members) and {"mode", "model", "solver", "seed", "use_case"} <= saved.config.keys()
         except (KeyError, TypeError, AttributeError):
             complete = False
-        if not complete:
+        if not (intact and version == FORMAT and complete):
             raise InputError(f"{path} is damaged or is not a saved policy.")
         return saved
 

@@ -37,12 +37,10 @@ class Sequential(Mode):
 
     def expected(self, features: Array) -> tuple[Array, Array]:
         """The mean and spread of the hidden outcomes."""
-        return Regression(*(self.fitted[f"regression:{part}"] for part in ("directions", "weights", "variance")))(
-            features
-        )
+        parts = (self.fitted[f"regression:{part}"] for part in ("directions", "weights", "variance"))
+        return Regression(*parts)(features)
 
     def frame(self, view: View, features: Array | None = None) -> dict[str, tuple[Any, Any]]:
-        """The centre and spread of each virtual parameter. `features` stand in for the view's."""
         frames = {}
         if self.problem.hidden:
             expected = self.expected(self.features(view) if features is None else features)
@@ -69,10 +67,7 @@ class Sequential(Mode):
         return values
 
     def act(self, model: StageModel, view: View, action: Array) -> Decision:
-        virtual = self.virtual(view, action)
-        decision = model.solve(self.problem.stage_inputs(view) | virtual)
-        decision.virtual = virtual
-        return decision
+        return model.solve(self.problem.stage_inputs(view), self.virtual(view, action))
 
 
 def _trailing(values: Array, axes: int) -> Array:

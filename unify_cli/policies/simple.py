@@ -71,9 +71,7 @@ class Constant(Policy):
             virtual = layout.unpack(np.repeat(values[view.rows, None], layout.size, axis=1))
             for name, declared in self.problem.virtual.items():
                 virtual[name] = np.clip(virtual[name], declared.low, declared.high)
-            decision = model.solve(self.problem.stage_inputs(view) | virtual)
-            decision.virtual = virtual
-            return decision
+            return model.solve(self.problem.stage_inputs(view), virtual)
 
         return decide
 

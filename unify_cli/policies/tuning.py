@@ -26,13 +26,9 @@ class Tuning(Policy):
         if problem.carries_over:
             raise Unsupported("tuning plans each instance from the initial state, so it cannot serve carry-over.")
         self.block = context.block(problem.guided, "tuning")
-        self.low, self.high = (
-            problem.virtual_layout.pack({name: problem.guided.ranges[name][side][None] for name in problem.virtual}, 1)[
-                0
-            ]
-            for side in (0, 1)
-        )
-        self.kkt = Kkt(self.block, list(problem.virtual), self.low, self.high, self.settings.margin)
+        ranges = problem.guided.ranges
+        low, high = (np.concatenate([ranges[name][side].ravel() for name in problem.virtual]) for side in (0, 1))
+        self.kkt = Kkt(self.block, list(problem.virtual), low, high, self.settings.margin)
 
     def fit(self) -> None:
         self.fitted = self.context.forecast()
@@ -55,9 +51,7 @@ class Tuning(Policy):
 
         def decide(view: View) -> Decision:
             chosen = np.array([plans[row].virtual[step] for row, step in zip(view.rows, view.step, strict=True)])
-            virtual = self.problem.virtual_layout.unpack(chosen)
-            decision = model.solve(self.problem.stage_inputs(view) | virtual)
-            decision.virtual = virtual
+            decision = model.solve(self.problem.stage_inputs(view), self.problem.virtual_layout.unpack(chosen))
             for lane in (view.step == 0).nonzero()[0]:
                 plan = plans[view.rows[lane]]
                 decision.status[lane], decision.gap[lane] = max(plan.status, decision.status[lane]), plan.gap

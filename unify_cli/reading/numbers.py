@@ -9,24 +9,8 @@ import numpy as np
 from unify_cli.arrays import Array
 from unify_cli.errors import InputError
 
-MISSING = {
-    "",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "null",
-    "none",
-    "#n/a",
-    "#nv",
-    "#value!",
-    "#div/0!",
-    "#ref!",
-}
+MISSING = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "n.a.", "nan", "null", "none"}
+MISSING |= {"#n/a", "#nv", "#value!", "#div/0!", "#ref!"}
 LARGEST = 1e12
 _SPELLINGS = {
     decimal: re.compile(

@@ -55,11 +55,9 @@ def _clock(text: str) -> tuple[float, float] | None:
     hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
     minutes = round(60 * hours + int(minute) + float((second or "0").replace(",", ".")) / 60)
     offset = int(f"{sign}1") * (60 * int(offset_hours) + int(offset_minutes or 0)) if sign else 0 if utc else np.nan
-    return (
-        None
-        if int(minute) > 59 or minutes > DAY or (half and int(hour) > 12) or abs(offset) > 14 * 60
-        else (minutes, offset)
-    )
+    if int(minute) > 59 or minutes > DAY or (half and int(hour) > 12) or abs(offset) > 14 * 60:
+        return None
+    return minutes, offset
 
 
 def _days(dates: list[str], day_first: bool | None, refuse: Callable[[int, str], InputError], prefix: str) -> Array:

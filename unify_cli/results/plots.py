@@ -25,7 +25,7 @@ COLOURS = {
     "floor": "#666666",
     "quantile": "#332288",
 }
-STYLE = {
+STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -60,7 +60,7 @@ def render(draw: Callable[[], Any], formats: Sequence[str] = ("png",)) -> dict[s
     import matplotlib
 
     images = {}
-    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE):
         figure = draw()
         for kind in formats:
             buffer = io.BytesIO()
@@ -83,6 +83,10 @@ def log_scale(axes: Any, which: str) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
+def band(axes: Any, x: Any, low: Any, high: Any, method: str) -> None:
+    axes.fill_between(x, low, high, color=colour(method), alpha=0.2, linewidth=0)
+
+
 def learning_curve(curve: pd.DataFrame, method: str) -> Any:
     fails = bool(curve["failure_rate"].any())
     figure, axes = new_figure(1 + fails, 3.2 + 1.4 * fails, sharex=True, squeeze=False)
@@ -102,22 +106,13 @@ def cost_by_method(results: Any) -> Any:
     for method in results.shown:
         cost = results.cost(method)
         means.append(pd.Series(cost - (results.cost("oracle")[: len(cost)] if has_oracle else 0)).mean())
-        remarks = [f"first {len(cost)}"] * (len(cost) < len(results.instances)) + [
-            f"{np.isnan(cost).sum()} failed"
-        ] * bool(np.isnan(cost).any())
+        remarks = [f"first {len(cost)}"] if len(cost) < len(results.instances) else []
+        if failed := np.isnan(cost).sum():
+            remarks.append(f"{failed} failed")
         labels.append(method + (f" ({', '.join(remarks)})" if remarks else ""))
     figure, axes = new_figure(height=1.2 + 0.35 * len(means))
     bars = axes.barh(labels, np.nan_to_num(means), color=[colour(method) for method in results.shown])
-    axes.bar_label(
-        bars,
-        [
-            ""
-            if np.isnan(mean)
-            else f"{round(mean, 6) + 0.0:,.{0 if abs(mean) >= 1000 else 2 if abs(mean) >= 1 else 3}f}"
-            for mean in means
-        ],
-        padding=3,
-    )
+    axes.bar_label(bars, [_short(mean) for mean in means], padding=3)
     axes.invert_yaxis()
     axes.margins(x=0.14)
     axes.grid(False, axis="y")
@@ -126,3 +121,8 @@ def cost_by_method(results: Any) -> Any:
         title="Cost by method on the test instances",
     )
     return figure
+
+
+def _short(number: float) -> str:
+    decimals = 0 if abs(number) >= 1000 else 2 if abs(number) >= 1 else 3
+    return "" if np.isnan(number) else f"{number:z,.{decimals}f}"

@@ -40,9 +40,9 @@ def write(root: Path, target: Path) -> str:
     settings, problems = gather(root)
     table = compare_settings(settings)
     overview, paired = _overview(table), _paired(table)
-    parts = [("Settings", overview, [NOTES[0], *problems])] + [("Paired differences", paired, [NOTES[1]])] * (
-        len(paired.columns) > 1
-    )
+    parts = [("Settings", overview, [NOTES[0], *problems])]
+    if len(paired.columns) > 1:
+        parts.append(("Paired differences", paired, [NOTES[1]]))
     body = []
     for title, part, notes in parts:
         body += [
@@ -53,9 +53,9 @@ def write(root: Path, target: Path) -> str:
         body.append(f"<h2>Plots{f' of task {task}' * (table['task'].nunique() > 1)}</h2>")
         best_first = rows.sort_values("validation_cost")["setting"][:MOST_CURVES]
         curves = [s for s in settings if s.label in set(best_first) and s.trainer and "evaluated" not in s.request]
-        draws = {"Test cost by setting": partial(_draw_costs, rows)} | (
-            {"Learning curves": partial(_draw_curves, curves)} if curves else {}
-        )
+        draws = {"Test cost by setting": partial(_draw_costs, rows)}
+        if curves:
+            draws["Learning curves"] = partial(_draw_curves, curves)
         for title, draw in draws.items():
             image = base64.b64encode(plots.render(draw)["png"]).decode()
             body.append(f'<img alt="{title}" src="data:image/png;base64,{image}">')
@@ -107,14 +107,8 @@ def _draw_costs(rows: pd.DataFrame) -> Any:
     )
     for place, row in enumerate(rows.itertuples()):
         half = row.mean_cost_high - row.mean_cost
-        axes.errorbar(
-            row.mean_cost,
-            place,
-            xerr=half if pd.notna(half) else None,
-            fmt="o",
-            capsize=3,
-            color=plots.colour(row.method),
-        )
+        colour = plots.colour(row.method)
+        axes.errorbar(row.mean_cost, place, xerr=half if pd.notna(half) else None, fmt="o", capsize=3, color=colour)
     axes.set_yticks(range(len(rows)), labels)
     axes.set(
         xlabel="Mean test cost, with its 95% interval over seeds",
@@ -129,15 +123,9 @@ def _draw_curves(settings: list[Setting]) -> Any:
     styles = {setting.mode: cycle(["-", "--", ":", "-."]) for setting in settings}
     for setting in settings:
         curves = pd.concat([run.curve for run in setting.runs.values()]).groupby(level=0)
-        mean, cost, method = curves.mean(), curves["validation_cost"], setting.mode
-        axes.plot(
-            mean["seconds"],
-            mean["validation_cost"],
-            next(styles[method]),
-            color=plots.colour(method),
-            label=_wrapped(setting.label),
-        )
-        axes.fill_between(mean["seconds"], cost.min(), cost.max(), color=plots.colour(method), alpha=0.15, linewidth=0)
+        seconds, cost, colour = curves["seconds"].mean(), curves["validation_cost"], plots.colour(setting.mode)
+        axes.plot(seconds, cost.mean(), next(styles[setting.mode]), color=colour, label=_wrapped(setting.label))
+        plots.band(axes, seconds, cost.min(), cost.max(), setting.mode)
     axes.set(
         xlabel="Training time (s)", ylabel="Mean validation cost", title="Learning curves, with the range over seeds"
     )

@@ -47,10 +47,10 @@ def shown(value: Any, column: str = "", like: float | None = None) -> str:
     if not isinstance(value, float):
         return str(value)
     if column.startswith("gap") or column == "ratio":
-        return f"{round(value, 5) + 0.0:.5f}"
+        return f"{value:z.5f}"
     if column.endswith(("seconds", "_ms")):
         return f"{value:.2f}"
-    return f"{value:.2f}" if abs(value if like is None else like) >= 100 else f"{round(value, 4) + 0.0:.4f}"
+    return f"{value:.2f}" if abs(value if like is None else like) >= 100 else f"{value:z.4f}"
 
 
 def _cells(table: pd.DataFrame) -> list[list[str]]:

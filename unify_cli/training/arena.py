@@ -101,12 +101,8 @@ class Arena:
                 values[ended] = view.state[name][ended]
         self.view = self.problem.view(self.instances, view.rows, view.step + ~ended, state)
         if self.reward.shaped:
-            cost = (
-                cost
-                - self._idle_cost[view.rows, view.step]
-                + self._potential(view)
-                - self._potential(self.view) * ~ended
-            )
+            cost = cost - self._idle_cost[view.rows, view.step] + self._potential(view)
+            cost -= self._potential(self.view) * ~ended
         return cost, failed, ended
 
     def _potential(self, view: View) -> Array | float:

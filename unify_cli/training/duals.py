@@ -68,7 +68,7 @@ class Duals(Trainer):
 class _Fit:
     def __init__(self, settings: Duals, training: Training) -> None:
         assert isinstance(training.mode, Sequential)
-        self.settings, self.training, self.mode, self.problem = (settings, training, training.mode, training.problem)
+        self.settings, self.training, self.mode, self.problem = settings, training, training.mode, training.problem
         self.train, self.layout = self.problem.split.train, self.mode.layout
         self.everything = self._view(np.arange(len(self.train)))
         self.features = self.mode.features(self.everything)
@@ -93,9 +93,8 @@ class _Fit:
             inputs = self.problem.stage_inputs(view) | self.mode.virtual(view, layers[-1])
             found = training.model.slopes(inputs)
             duals = self.layout.pack(found, len(rows))
-            cost = np.where(abs(duals) > 1e-9, duals, restraint * duals.mean()) - saving(
-                rows, found | inputs, layers[-1]
-            )
+            saved = saving(rows, found | inputs, layers[-1])
+            cost = np.where(abs(duals) > 1e-9, duals, restraint * duals.mean()) - saved
             descent.backpropagate(layers, cost * self.spread[rows] / self.spread.mean())
             steps = start + update * per_update
             if update % every == 0 or update == updates:

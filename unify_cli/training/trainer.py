@@ -62,7 +62,7 @@ class Training:
         seed: int,
         progress: Callable[[int, Checkpoint | None], None] = lambda steps, best: None,
     ) -> None:
-        self.mode, self.problem, self.trainer, self.reward, self.seed = (mode, mode.problem, trainer, reward, seed)
+        self.mode, self.problem, self.trainer, self.reward, self.seed = mode, mode.problem, trainer, reward, seed
         self.rng = np.random.default_rng(seed)
         self.model = self.problem.model(limits, relax=True)
         self._validation_model = self.problem.model(limits, relax=True)

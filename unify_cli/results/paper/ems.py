@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from unify_cli.results.paper.sources import NAMES, SETTINGS, Sources, spread
-from unify_cli.results.plots import colour, new_figure
+from unify_cli.results.plots import band, colour, new_figure
 
 EPOCH = 9600  # stage solves in one of the paper's batches
 PUBLISHED = {  # gap, epoch time and decision time
@@ -30,9 +30,7 @@ def draw_battery_flows(data: pd.DataFrame) -> Any:
     for method, rows in data.groupby("method"):
         mean, deviation = rows["mean_kw"], rows["std_kw"]
         axes.plot(rows["hour"], mean, "--" if method == "myopic" else "-", color=colour(method), label=NAMES[method])
-        axes.fill_between(
-            rows["hour"], mean - deviation, mean + deviation, color=colour(method), alpha=0.2, linewidth=0
-        )
+        band(axes, rows["hour"], mean - deviation, mean + deviation, method)
     axes.set(
         xlabel="Hour of day (h)", ylabel="Battery flow (kW, discharge positive)", xlim=(0, 24), xticks=range(0, 25, 3)
     )
@@ -82,19 +80,10 @@ def draw_curves(data: pd.DataFrame) -> Any:
                 axes.axvline(rows["seconds"].iloc[0], color=colour(method), linestyle=":", label="TUNING's time")
                 continue
             axes.plot(rows["seconds"], rows["ratio"], label=NAMES[method], **style)
-            axes.fill_between(
-                rows["seconds"], rows["ratio_low"], rows["ratio_high"], color=colour(method), alpha=0.2, linewidth=0
-            )
+            band(axes, rows["seconds"], rows["ratio_low"], rows["ratio_high"], method)
             if method == "pure-rl":
                 panels[1, column].plot(rows["seconds"], rows["failed_percent"], **style)
-                panels[1, column].fill_between(
-                    rows["seconds"],
-                    rows["failed_low"],
-                    rows["failed_high"],
-                    color=colour(method),
-                    alpha=0.2,
-                    linewidth=0,
-                )
+                band(panels[1, column], rows["seconds"], rows["failed_low"], rows["failed_high"], method)
         axes.axhline(1, color=colour("oracle"), linewidth=0.8, label="Oracle")
         policies = "one policy per day" if settings == "paper" else "one policy; range over seeds"
         axes.set_title(f"{title}\n({policies}; days: {shown['days'].iloc[0]:.0f})", fontsize=9)
@@ -118,19 +107,16 @@ def table8(sources: Sources) -> tuple[pd.DataFrame, list[str]]:
     ]
     ems = sources.ems
     return pd.DataFrame(rows), [
-        f"Ours are on {sources.days}. Gaps are the mean and standard deviation over days, without "
-        "failed ones. An epoch is "
-        f"{EPOCH:,} stage solves, validation included. TUNING's decision time includes its MILP.",
-        "The published gaps have another denominator: by our reading a reference about 2% dearer than "
-        "the true optimum. Against "
-        "the optimum, the authors' recorded costs have gaps of 0.027 (all-at-once), 0.036 (sequential) "
-        "and 0.147 (safety layer).",
+        f"Ours are on {sources.days}. Gaps are the mean and standard deviation over days, without failed ones. "
+        f"An epoch is {EPOCH:,} stage solves, validation included. TUNING's decision time includes its MILP.",
+        "The published gaps have another denominator: by our reading a reference about 2% dearer than the true "
+        "optimum. Against the optimum, the authors' recorded costs have gaps of 0.027 (all-at-once), "
+        "0.036 (sequential) and 0.147 (safety layer).",
         f"The paper's settings: one policy for each of {ems['paper_days']} days (ems.paper_days; the paper has 100), "
         f"for {ems['paper_budget']:.0%} of the paper's epochs (ems.paper_budget).",
-        f"Our defaults: one policy for each of {len(ems['seeds'])} seeds (ems.seeds), with "
-        f"{ems['budget']:.0%} of its training "
-        f"(ems.budget), on {ems['days']} unseen days (ems.days); TUNING on the first "
-        f"{ems['tuning_days']} (ems.tuning_days).",
+        f"Our defaults: one policy for each of {len(ems['seeds'])} seeds (ems.seeds), "
+        f"with {ems['budget']:.0%} of its training (ems.budget), on {ems['days']} unseen days (ems.days); "
+        f"TUNING on the first {ems['tuning_days']} (ems.tuning_days).",
     ]
 
 

@@ -41,6 +41,4 @@ class Sources:
 
 
 def spread(mean: float, deviation: float, decimals: int) -> str:
-    return " ± ".join(
-        f"{round(number, decimals) + 0.0:.{decimals}f}" for number in (mean, deviation) if pd.notna(number)
-    )
+    return " ± ".join(f"{number:z.{decimals}f}" for number in (mean, deviation) if pd.notna(number))

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from unify_cli.results.paper.sources import NAMES, SETTINGS, Sources, spread
-from unify_cli.results.plots import colour, log_scale, new_figure
+from unify_cli.results.plots import band, colour, log_scale, new_figure
 
 UNIFY = "all-at-once"
 PUBLISHED = {  # cost / oracle, and run time / UNIFY's
@@ -96,14 +96,12 @@ def scenarios(methods: tuple[str, ...], sources: Sources) -> pd.DataFrame:
 
 def draw_scenarios(data: pd.DataFrame) -> Any:
     figure, (cost, time) = new_figure(2, 5.2, sharex=True, height_ratios=[3, 2])
-    sampled, level = (data.dropna(subset="scenarios"), data[data["scenarios"].isna()].set_index("method")["ratio"])
+    sampled, level = data.dropna(subset="scenarios"), data[data["scenarios"].isna()].set_index("method")["ratio"]
     for (method, rows), marker in zip(sampled.groupby("method"), "os", strict=False):
         for axes, column in ((cost, "ratio"), (time, "time")):
             mean, deviation = rows[column], rows[f"{column}_std"].fillna(0)
             axes.plot(rows["scenarios"], mean, marker=marker, markersize=4, color=colour(method), label=NAMES[method])
-            axes.fill_between(
-                rows["scenarios"], mean - deviation, mean + deviation, color=colour(method), alpha=0.2, linewidth=0
-            )
+            band(axes, rows["scenarios"], mean - deviation, mean + deviation, method)
     cost.axhline(level[UNIFY], color=colour(UNIFY), linewidth=2.2, label="UNIFY, our defaults")
     cost.axhline(
         level[f"{UNIFY}, paper's settings"],
@@ -139,13 +137,8 @@ def table9(sources: Sources) -> tuple[pd.DataFrame, list[str]]:
     rows = []
     for method in methods:
         kind, _, count = method.rpartition("-")
-        row = {
-            "Method": "UNIFY"
-            if method == UNIFY
-            else f"{NAMES[kind]}, K = {count}"
-            if kind in NAMES
-            else method.capitalize()
-        }
+        label = f"{NAMES[kind]}, K = {count}" if kind in NAMES else method.capitalize()
+        row = {"Method": "UNIFY" if method == UNIFY else label}
         for index, (measure, column) in enumerate((("Cost", "ratio"), ("Time", "time"))):
             row[f"{measure}: published"] = PUBLISHED.get(method, ("", ""))[index]
             for title, table in measured.items():
@@ -153,12 +146,10 @@ def table9(sources: Sources) -> tuple[pd.DataFrame, list[str]]:
         rows.append(row)
     wsmc = sources.wsmc
     return pd.DataFrame(rows), [
-        "Cost is the expected cost over the oracle's mean cost, and time is the decision time over "
-        "UNIFY's: the mean and standard "
-        "deviation over generated problems. PTO and SAA with K scenarios have no settings to differ in.",
-        f"{len(wsmc['problems'])} problems (wsmc.problems; the paper has 4) of {wsmc['instances']} test "
-        "instances (wsmc.instances; the "
-        f"paper has 50). The paper's settings train for {wsmc['paper_budget'] * 10_000:,.0f} epochs "
-        "(wsmc.paper_budget; the paper has "
-        f"10,000), and our defaults for {wsmc['budget']:.0%} of their steps (wsmc.budget).",
+        "Cost is the expected cost over the oracle's mean cost, and time is the decision time over UNIFY's: the mean "
+        "and standard deviation over generated problems. PTO and SAA with K scenarios have no settings to differ in.",
+        f"{len(wsmc['problems'])} problems (wsmc.problems; the paper has 4) "
+        f"of {wsmc['instances']} test instances (wsmc.instances; the paper has 50). The paper's settings train "
+        f"for {wsmc['paper_budget'] * 10_000:,.0f} epochs (wsmc.paper_budget; the paper has 10,000), "
+        f"and our defaults for {wsmc['budget']:.0%} of their steps (wsmc.budget).",
     ]

@@ -38,11 +38,8 @@ def read_site(data: CsvData) -> Days:
     if data.split is None:
         data = data.model_copy(update={"split": "weeks" if len(instances) >= 7 * WEEKS_NEEDED else "chronological"})
     split = split_days(instances, data)
-    if (
-        not {"load_forecast", "pv_forecast"} <= grid.values.keys()
-        and split.train.names[0] == instances.names[0]
-        and len(split.train) > 1
-    ):
+    has_forecasts = {"load_forecast", "pv_forecast"} <= grid.values.keys()
+    if not has_forecasts and split.train.names[0] == instances.names[0] and len(split.train) > 1:
         split = Split(split.train[1:], split.validation, split.test)  # nothing came before it to forecast from
     days.split = split
     return days
@@ -132,20 +129,17 @@ def cut_days(grid: Grid, data: CsvData, keep_last: int | None = None) -> Days:
     for name in SERIES:
         if f"{name}_forecast" not in values:
             values[f"{name}_forecast"] = _mean_of_last_days(values[name], clock, lengths)
-            notes += [f"The {name} forecast is the mean of the last {FORECAST_DAYS} days at the same clock time."] * (
-                name in grid.values
-            )
+            if name in grid.values:
+                notes.append(
+                    f"The {name} forecast is the mean of the last {FORECAST_DAYS} days at the same clock time."
+                )
         values[f"{name}_forecast"] = with_noise(values[f"{name}_forecast"], data.noise, rng)
     values["pv_forecast"] = np.maximum(values["pv_forecast"], 0)
 
     outcome = {name: np.nan_to_num(values.pop(name)) for name in SERIES}
     known = {name: np.nan_to_num(series) for name, series in values.items()} | {"weekday": ((dates + 3) % 7)[:, None]}
-    return Days(
-        Instances(known, outcome, lengths, names, clock, dates - dates[0]),
-        grid.step,
-        notes,
-        utc_offsets=np.unique(grid.offset).tolist(),
-    )
+    instances = Instances(known, outcome, lengths, names, clock, dates - dates[0])
+    return Days(instances, grid.step, notes, utc_offsets=np.unique(grid.offset).tolist())
 
 
 def _mean_of_last_days(values: Array, clock: Array, lengths: Array) -> Array:

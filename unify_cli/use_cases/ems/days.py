@@ -10,6 +10,7 @@ from pydantic import Field
 from unify_cli import Array, Arrays, Data, Forecaster, InputError, Instances, Split
 
 SERIES = ("load", "pv")
+STEPS = 96  # of the paper's days, and of generated ones
 Noise = Annotated[float, Field(ge=0, le=2)]
 PAPER_NOISE = 0.01
 WEEKS_NEEDED = 8  # for whole weeks to be held out by default

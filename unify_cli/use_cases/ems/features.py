@@ -68,10 +68,8 @@ class SiteFeatures:
         self.per_step = plant.hours(step_minutes) / (plant.band[1] - plant.band[0])  # kW to batteries a step
 
     def known(self, buy: Array, lengths: Array, sell: Array) -> Arrays:
-        return {
-            "price_spread": (abs(buy).mean(axis=1) + abs(buy - sell).mean(axis=1) + 4 * sell.std(axis=1))[:, None] / 4
-            + 1e-6
-        }
+        size = abs(buy).mean(axis=1) + abs(buy - sell).mean(axis=1) + 4 * sell.std(axis=1)
+        return {"price_spread": size[:, None] / 4 + 1e-6}
 
     def centre(self, view: View) -> Array:
         return (view["buy"] + view["sell"]) / 2

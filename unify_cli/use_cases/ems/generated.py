@@ -6,9 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from unify_cli import Array, Instances
-from unify_cli.use_cases.ems.days import DayData, Days, realised, split_days
-
-STEPS = 96
+from unify_cli.use_cases.ems.days import STEPS, DayData, Days, realised, split_days
 
 
 class GeneratedData(DayData):

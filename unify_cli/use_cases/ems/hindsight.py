@@ -31,11 +31,9 @@ class Hindsight(Trainer):
     def refusal(self, mode: Mode) -> str | None:
         if mode.name not in ("sequential", "all-at-once"):
             return "it trains virtual values, and this mode has none"
-        return (
-            None
-            if mode.step_size > 1
-            else "it values each tranche of the battery, so it needs plant.tranches of 2 or more"
-        )
+        if mode.step_size == 1:
+            return "it values each tranche of the battery, so it needs plant.tranches of 2 or more"
+        return None
 
     def train(self, training: Training) -> None:
         fit, train = _Fit(self, training), training.problem.split.train
@@ -47,12 +45,8 @@ class Hindsight(Trainer):
             final = fit.induct(train, final)[1][np.arange(len(train)) + np.append(train.follows[1:], False)]
         updates = self.steps / 1500
         first = rows[: math.ceil(FIRST_ROUND * len(rows))]
-        fit.round(
-            remix(train, first, training.rng),
-            final[first],
-            math.ceil(FIRST_ROUND * updates),
-            FIRST_ROUND / (1 + FIRST_ROUND),
-        )
+        share = FIRST_ROUND / (1 + FIRST_ROUND)
+        fit.round(remix(train, first, training.rng), final[first], math.ceil(FIRST_ROUND * updates), share)
         fit.round(remix(train, rows, training.rng), final[rows], math.ceil(updates), 1.0)
 
 
@@ -99,7 +93,7 @@ class _Fit:
         """Features, the action's frame, and the actions at which the battery starts or stops."""
         mode, efficiency, wear = self.training.mode, self.problem.facts["efficiency"], self.problem.facts["wear"]
         view = self.problem.view(days, rows, steps, self.problem.initial_state(len(rows)))
-        centre, spread = (np.broadcast_to(part, (len(rows), 1)) for part in mode.frame(view)["value"])  # type: ignore[attr-defined]
+        centre, spread = (np.broadcast_to(part, (len(rows), 1)) for part in mode.frame(view)["value"])
         buy, sell = view["buy"], view["sell" if "sell" in view.names else "buy"]
         nearest = np.where(view["load"] > view["pv"], (buy - wear) * efficiency, sell / efficiency)
         thresholds = (np.column_stack([buy / efficiency, nearest, (sell - wear) * efficiency]) - centre) / spread
@@ -123,14 +117,11 @@ class _Fit:
                 if not len(rows):
                     continue
                 view = problem.view(days, rows, np.full(len(rows), step), problem.initial_state(len(rows)))
-                value = np.asfortranarray(
-                    np.clip((values if chosen is None else chosen)[rows, step], virtual.low, virtual.high), float
-                )
+                value = np.clip((values if chosen is None else chosen)[rows, step], virtual.low, virtual.high)
+                inputs = problem.stage_inputs(view) | {"value": np.asfortranarray(value, float)}
                 later, lanes = ahead[rows], np.arange(len(rows))
                 for index, (level, model) in enumerate(zip(edges, models, strict=True)):
-                    decision = model.solve(
-                        problem.stage_inputs(view) | {"value": value, "level": np.full(len(rows), level)}
-                    )
+                    decision = model.solve(inputs | {"level": np.full(len(rows), level)})
                     place = np.interp(decision.values["next:level"], edges, np.arange(len(edges)))
                     below = np.minimum(place.astype(int), len(edges) - 2)
                     low, high = later[lanes, below], later[lanes, below + 1]

@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 
 from unify_cli import Array, InputError, Instances, Location, Split, Table, TableFormat, read_text
-from unify_cli.use_cases.ems.days import PAPER_NOISE, DayData, Days, Noise, realised
-
-STEPS = 96
+from unify_cli.use_cases.ems.days import PAPER_NOISE, STEPS, DayData, Days, Noise, realised
 
 
 class PaperData(DayData):

@@ -156,7 +156,7 @@ def stage(
     model += supply == load
 
     low, high = plant.band
-    next_level, last, widths = (level - hours * drawn, len(value) - 1, np.diff(plant.edges(len(value))).tolist())
+    next_level, last, widths = level - hours * drawn, len(value) - 1, np.diff(plant.edges(len(value))).tolist()
     if last == 0:
         model += next_level >= low - below
         model += next_level <= high + above

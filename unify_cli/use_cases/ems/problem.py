@@ -5,16 +5,18 @@ from typing import Literal
 
 import numpy as np
 
-from unify_cli import Array, Arrays, Context, Instances, Problem, Rule, State, View, Virtual
+from unify_cli import Array, Arrays, Instances, Problem, Split, State, Virtual
 from unify_cli.use_cases.ems import report
 from unify_cli.use_cases.ems.columns import CsvData
 from unify_cli.use_cases.ems.csv_data import read_site
 from unify_cli.use_cases.ems.days import PAPER_NOISE, Days, GivenForecast, each_part
+from unify_cli.use_cases.ems.examine import examine
 from unify_cli.use_cases.ems.features import PaperFeatures, SiteFeatures, TraderFeatures
 from unify_cli.use_cases.ems.generated import GeneratedData, generate
 from unify_cli.use_cases.ems.hindsight import Hindsight
 from unify_cli.use_cases.ems.paper_data import PaperData, read_paper
 from unify_cli.use_cases.ems.plant import KWH_PER_MWH, Paper, Site, stage
+from unify_cli.use_cases.ems.rules import no_battery, self_consumption
 
 Observation = Literal["relative", "paper"]
 
@@ -53,30 +55,15 @@ def assemble(
     split = each_part(days.split, equipped)
     if worth is None:
         worth = plant.efficiency * float(np.mean(_tariff(plant, split.train))) if plant.carry_over else 0.0
-    largest_flow = None
-    if (sell > buy).any():
-        flows = [
-            abs(values).max()
-            for part in parts
-            for values in (*part.outcome.values(), part.known["load_forecast"], part.known["pv_forecast"])
-        ]
-        largest_flow = 4 * float(max(flows)) + plant.power_kw + plant.generator_kw
+    largest_flow = _largest_flow(plant, split) if (sell > buy).any() else None
     low, high = _value_range(plant, buy, sell)
     paper = observation == "paper"
     observed = PaperFeatures() if paper else features
+    centre, spread = (0.0, 1.0) if paper else (features.centre, features.spread)
     return Problem(
         stage=partial(stage, plant=plant, hours=hours, largest_flow=largest_flow),
         data=split,
-        virtual={
-            "value": Virtual(
-                low,
-                high,
-                np.array([worth]),
-                (plant.tranches,),
-                centre=0.0 if paper else features.centre,
-                spread=1.0 if paper else features.spread,
-            )
-        },
+        virtual={"value": Virtual(low, high, np.array([worth]), (plant.tranches,), centre=centre, spread=spread)},
         state={"level": State(plant.initial_level_kwh, *plant.band, worth, features.centre)},
         observe=observed.now,
         observe_ahead=observed.ahead,
@@ -89,7 +76,7 @@ def assemble(
         references=("no-battery",),
         trainers={"hindsight": Hindsight},
         report=partial(report.add, plant, days.step_minutes),
-        examine=partial(report.examine, days),
+        examine=partial(examine, days),
         notes=days.notes,
         layout={"features": type(observed).__name__, "carry_over": plant.carry_over and not one_price},
         facts={
@@ -107,16 +94,17 @@ def _tariff(plant: Site, instances: Instances) -> tuple[Array, Array]:
     return plant.tariff(instances.known["price"], instances.known.get("export_price"))
 
 
+def _largest_flow(plant: Site, split: Split) -> float:
+    """A bound on the grid's flow with room for any scenario, which an exclusive pair needs."""
+    parts = [part.known | part.outcome for part in vars(split).values()]
+    flow = max(abs(part[name]).max() for part in parts for name in ("load", "pv", "load_forecast", "pv_forecast"))
+    return 4 * float(flow) + plant.power_kw + plant.generator_kw
+
+
 def _value_range(plant: Site, buy: Array, sell: Array) -> tuple[float, float]:
     """Wide enough to force either direction at any price, but never worth passing a grid limit for."""
-    prices = [
-        buy.min(),
-        buy.max(),
-        sell.min(),
-        sell.max(),
-        0.0,
-        plant.generator_price_per_mwh / KWH_PER_MWH * bool(plant.generator_kw),
-    ]
+    generator = plant.generator_price_per_mwh / KWH_PER_MWH if plant.generator_kw else 0.0
+    prices = [buy.min(), buy.max(), sell.min(), sell.max(), generator, 0.0]
     margin = 0.25 * (max(prices) - min(prices)) + plant.wear_per_mwh / KWH_PER_MWH + 1e-3
     low, high = (min(prices) - margin) / plant.efficiency, (max(prices) + margin) / plant.efficiency
     if plant.excess_price_per_mwh is not None:
@@ -140,21 +128,3 @@ def _recovery(plant: Site, instances: Instances, hours: float, first_step: int) 
     earlier = np.concatenate([np.cumsum(instances.lengths[run]) - instances.lengths[run] for run in instances.runs()])
     steps = np.minimum(np.arange(instances.horizon), instances.lengths[:, None] - 1) + 1 + earlier[:, None] - first_step
     return {name: np.maximum(outside - rate * np.maximum(steps, 0), 0.0)}
-
-
-def no_battery(plant: Site, hours: float, context: Context) -> Rule:
-    return Rule(lambda view: {"battery_kw": _within_reach(plant, hours, view, np.zeros(len(view)))})
-
-
-def self_consumption(plant: Site, hours: float, context: Context) -> Rule:
-    """Store any surplus, and cover any deficit."""
-    return Rule(lambda view: {"battery_kw": _within_reach(plant, hours, view, view["load"] - view["pv"])})
-
-
-def _within_reach(plant: Site, hours: float, view: View, wanted: Array) -> Array:
-    """What a battery's own controller does with a set-point: it stops at the band."""
-    low = plant.band[0] - (view["below"] if "below" in view.names else 0)
-    high = plant.band[1] + (view["above"] if "above" in view.names else 0)
-    drawn = np.array([view["level"] - high, view["level"] - low]) / hours
-    least, most = np.where(drawn > 0, drawn * plant.efficiency, drawn / plant.efficiency)
-    return np.clip(np.clip(wanted, -plant.power_kw, plant.power_kw), least, most)

@@ -10,9 +10,8 @@ LEAST_RATE = 1e-3
 def chances(rate: Array, shape: float | None = None) -> Array:
     """[demand, products]: Poisson, or negative binomial of this shape, up to where the tail is negligible."""
     variance = rate.max() * (1 + (0 if shape is None else rate.max() / shape))
-    demand = np.arange(1, int(rate.max() + (12 if shape is None else 12 + 25 / shape**0.5) * variance**0.5) + 12)[
-        :, None
-    ]
+    deviations = 12 if shape is None else 12 + 25 / shape**0.5
+    demand = np.arange(1, int(rate.max() + deviations * variance**0.5) + 12)[:, None]
     if shape is None:
         first, ratios = -rate, rate / demand
     else:

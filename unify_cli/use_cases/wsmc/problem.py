@@ -48,7 +48,7 @@ def assemble(history: History, split: Split, facts: dict[str, Any], distribution
 
 def decide(saved: Saved, input: Path, data: TableFormat) -> tuple[pd.DataFrame, list[str]]:
     """The sets were saved with the policy, so the training files are not needed."""
-    sets, features, products = (Sets.from_json(saved.facts["sets"]), saved.layout["features"], saved.layout["products"])
+    sets, features, products = Sets.from_json(saved.facts["sets"]), saved.layout["features"], saved.layout["products"]
     x = read_features(input, features, data, saved.facts.get("ranges", {}))
     rows = Instances({"x": x}, {"demand": np.zeros((len(x), len(products)))})
     problem = assemble(History(sets, rows, features, products), Split(rows, rows, rows), saved.facts, None)
