@@ -6,6 +6,7 @@ does not depend on earlier solves.
 """
 
 import heapq
+import math
 import time
 from collections.abc import Callable
 
@@ -52,10 +53,10 @@ class Branching:
             if value < best - step:
                 off = fractions(x[self.whole])
                 if off.any():
-                    column = self.whole[(off * weight).argmax()]
-                    down = np.floor(x[column])
-                    heapq.heappush(waiting, (round(value, 7), -2 * node - 1, (*cuts, (column, down + 1, np.inf))))
-                    heapq.heappush(waiting, (round(value, 7), -2 * node, (*cuts, (column, -np.inf, down))))
+                    column = int(self.whole[(off * weight).argmax()])
+                    down, bound = math.floor(x[column]), round(value, 7)
+                    heapq.heappush(waiting, (bound, -2 * node - 1, (*cuts, (column, down + 1, np.inf))))
+                    heapq.heappush(waiting, (bound, -2 * node, (*cuts, (column, -np.inf, down))))
                 else:
                     best, best_x = value, x
             gap = best - waiting[0][0] if waiting else 0.0

@@ -1,5 +1,7 @@
 """One decision against many scenarios: the controls are shared, and each scenario has its own recourse."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 
@@ -54,7 +56,16 @@ class TwoStage:
             raise Unsupported("Planning on scenarios needs every exclusive pair to be among the controls.")
         on_shared = structure.matrix[:, self.shared]
         self.supply = sparse.csr_array(on_shared[self.shortage_rows] / self.coefficient[:, None])
+        self.readout, self.offset = program.readout[self.outputs][:, self.shared], program.offset[self.outputs]
         self.on_shared, self.on_copied = on_shared, structure.matrix[self.copied_rows][:, self.copied]
+
+    @cached_property
+    def _entry_of_row(self) -> Array:
+        """The uncertain entry that each shortage row depends on."""
+        slope = (self.program.lower.slope + self.program.upper.slope)[
+            self.program.structure.columns + self.shortage_rows
+        ]
+        return np.asarray(abs(slope[:, self.uncertain]).argmax(axis=1))
 
     def solve(self, inputs: Arrays, weights: Array | None = None) -> Decision:
         """One instance: inputs are [scenarios, ...], or [1, ...] where certain.
@@ -67,18 +78,12 @@ class TwoStage:
         cost, lower, upper = program.cost(point), program.lower(point), program.upper(point)
         rows = columns + self.shortage_rows
         needed = np.where(self.coefficient[:, None] > 0, lower[rows], upper[rows]) / self.coefficient[:, None]
-        if weights is None:
-            chances = np.full(needed.shape, 1 / count)
-        else:
-            entries = abs((program.lower.slope + program.upper.slope)[rows][:, self.uncertain])
-            chances = weights.T[entries.argmax(axis=1)]
+        chances = np.full(needed.shape, 1 / count) if weights is None else weights.T[self._entry_of_row]
         row, width, chance, most = _segments(needed, chances)
 
-        first, each = (
-            np.unique(point, axis=1, return_index=True, return_counts=True)[1:]
-            if len(self.copied)
-            else (np.empty(0, int),) * 2
-        )
+        first = each = np.empty(0, int)
+        if len(self.copied):  # equal scenarios share one copy
+            first, each = np.unique(point, axis=1, return_index=True, return_counts=True)[1:]
         segments = sparse.csr_array((np.ones(len(row)), (row, np.arange(len(row)))), (len(rows), len(row)))
         matrix = sparse.block_array(
             [
@@ -112,8 +117,7 @@ class TwoStage:
         structure = Structure(matrix, integer, np.searchsorted(self.shared, program.structure.exclusive))
         solver = Solver(structure, low, high, abs(objective), self.limits)
         solution = solver.solve(objective[:, None], low[:, None], high[:, None])
-        controls = program.readout[self.outputs][:, self.shared] @ solution.x[: len(self.shared)]
-        controls += program.offset[self.outputs](point[:, :1])
+        controls = self.readout @ solution.x[: len(self.shared)] + self.offset(point[:, :1])
         return Decision(self.controls.unpack(controls.T), solution.status, solution.gap)
 
 

@@ -24,7 +24,7 @@ DECISION_WEIGHT = 10.0
 class Hindsight(Trainer):
     name: str = "hindsight"
     steps: Count = 16_000_000
-    checks: Count = 10
+    checks: Count = 5
     learning_rate: Positive = 0.003
     weight_decay: NonNegative = 0.03
 
