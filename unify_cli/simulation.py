@@ -163,7 +163,7 @@ def evaluate(
 ) -> Rollout:
     """A rollout with exact solves from a fresh solver, in chunks that do not depend on `workers`."""
     runs = instances.runs()
-    size = policy.chunk or (max(10, len(runs) // 16) if problem.plain.example.structure.integer.any() else 2048)
+    size = policy.chunk or (max(25, len(runs) // 16) if problem.plain.example.structure.integer.any() else 2048)
     models = [problem.model(limits) for _ in range(0, len(runs), size)]  # compiles outside the timing
 
     def task(index: int) -> Rollout:

@@ -147,7 +147,7 @@ def covering(seed, kind):
 
 
 @pytest.mark.parametrize("kind", ["whole", "cents", "anything"])
-@pytest.mark.parametrize("nodes", [2, branching.MOST_NODES])
+@pytest.mark.parametrize("nodes", [1, branching.MOST_NODES])
 def test_branching_finds_the_optima_that_scipy_does_or_hands_over(monkeypatch, kind, nodes):
     outcomes, search = [], branching.Branching.solve
     monkeypatch.setattr(branching, "MOST_NODES", nodes)
@@ -157,7 +157,7 @@ def test_branching_finds_the_optima_that_scipy_does_or_hands_over(monkeypatch, k
         found = solve(np.arange(6))
         assert (found.status == Status.OPTIMAL).all() and not found.gap.any()
         np.testing.assert_allclose(cost @ found.x, [optimum(column) for column in range(6)], atol=1e-4)
-    assert sum((outcome is None) == (nodes == 2) for outcome in outcomes) > 2
+    assert sum((outcome is None) == (nodes == 1) for outcome in outcomes) > 3
 
 
 def test_tied_integer_optima_do_not_depend_on_earlier_solves():

@@ -43,25 +43,26 @@ class Branching:
     def solve(self, relax: Relax, x: Array, cost: Array, lower: Array, upper: Array, limits: Limits) -> Solution | None:
         """From the relaxation's optimum `x`. None where HiGHS should take over."""
         deadline = time.perf_counter() + limits.time_limit
-        step = self._least_gain(cost, lower, upper)
+        unit, doubt = self._cost_unit(cost, lower, upper)
         weight = self.reach * (abs(cost[self.whole]) + self.tolerance)
+        # Costs count in whole units, so that many nodes tie. The newest then goes first, which finds solutions soon.
         waiting: list[tuple[float, int, Cuts]] = []
         cuts: Cuts = ()
-        best, best_x, status = np.inf, x, Status.OPTIMAL
+        best, best_x, status = math.inf, x, Status.OPTIMAL
         for node in range(MOST_NODES):
-            value = float(cost @ x) if status == Status.OPTIMAL else np.inf
-            if value < best - step:
+            bound = math.ceil((cost @ x - doubt) / unit) if status == Status.OPTIMAL else math.inf
+            if bound < best:
                 off = fractions(x[self.whole])
                 if off.any():
                     column = int(self.whole[(off * weight).argmax()])
-                    down, bound = math.floor(x[column]), round(value, 7)
-                    heapq.heappush(waiting, (bound, -2 * node - 1, (*cuts, (column, down + 1, np.inf))))
-                    heapq.heappush(waiting, (bound, -2 * node, (*cuts, (column, -np.inf, down))))
+                    down = math.floor(x[column])
+                    heapq.heappush(waiting, (bound, -2 * node - 1, (*cuts, (column, -np.inf, down))))
+                    heapq.heappush(waiting, (bound, -2 * node, (*cuts, (column, down + 1, np.inf))))
                 else:
-                    best, best_x = value, x
-            gap = best - waiting[0][0] if waiting else 0.0
-            if best < np.inf and gap <= max(step, limits.gap * abs(best)):
-                return Solution(best_x[:, None], np.zeros(1, np.int8), np.array([gap * (gap > step)]))
+                    best, best_x = bound, x
+            gap = max(best - waiting[0][0], 0) if waiting else 0
+            if best < math.inf and gap <= limits.gap * abs(best):
+                return Solution(best_x[:, None], np.zeros(1, np.int8), np.array([gap * unit]))
             if not waiting or time.perf_counter() > deadline:
                 break
             cuts, low, high = heapq.heappop(waiting)[2], lower.copy(), upper.copy()
@@ -72,13 +73,17 @@ class Branching:
                 break
         return None
 
-    def _least_gain(self, cost: Array, lower: Array, upper: Array) -> float:
-        """Where all variables are whole, a better solution is cheaper by the costs' common divisor."""
-        units = cost / FINEST_STEP
-        if not (self.all_whole and _are_whole(lower) and _are_whole(upper)) or fractions(units).any():
-            return self.tolerance
-        divisor = np.gcd.reduce(np.rint(units).astype(int)) * FINEST_STEP
-        return float(max(divisor - 1000 * self.tolerance, self.tolerance))
+    def _cost_unit(self, cost: Array, lower: Array, upper: Array) -> tuple[float, float]:
+        """The least gain that counts, and how far a bound may be too high.
+
+        Where all variables are whole, every solution costs a multiple of the costs' common divisor.
+        """
+        steps, doubt = cost / FINEST_STEP, 1000 * self.tolerance
+        if self.all_whole and _are_whole(lower) and _are_whole(upper) and not fractions(steps).any():
+            divisor = float(np.gcd.reduce(np.rint(steps).astype(int)) * FINEST_STEP)
+            if divisor > 2 * doubt:
+                return divisor, doubt
+        return self.tolerance, 0.4 * self.tolerance  # uneven, so that no round cost lies on the edge of a unit
 
 
 def _are_whole(values: Array) -> bool:

@@ -81,6 +81,16 @@ class Solver:
                 solution.put(possible, rest)
             return solution
         upper = np.maximum(lower, upper) if crossing > 0 else upper
+        if self.reuse or cost.shape[1] == 1 or not self.matrix.nnz:
+            return self._optimum(cost, lower, upper)
+        # Alike problems in turn, each with its own search, so that every solve warms the next.
+        solution = Solution.empty(*cost.shape)
+        for i in np.argsort(np.nan_to_num([lower, upper], posinf=0, neginf=0).sum(axis=(0, 1)), kind="stable"):
+            one = slice(i, i + 1)
+            solution.put(one, self._optimum(cost[:, one], lower[:, one], upper[:, one]))
+        return solution
+
+    def _optimum(self, cost: Array, lower: Array, upper: Array) -> Solution:
         solution = self._relaxation(cost, lower, upper)
         if self.searches:
             whole = ~fractions(solution.x[self.integer]).any(axis=0)
