@@ -60,6 +60,21 @@ class TwoStage:
         self.on_shared, self.on_copied = on_shared, structure.matrix[self.copied_rows][:, self.copied]
 
     @cached_property
+    def _top_up(self) -> tuple[Array, Array]:
+        """For each shortage row, the cheapest control that can always rise by one: its cost a unit, and its units."""
+        program, supply = self.program, self.supply.tocoo()
+        elsewhere = self.on_shared[np.concatenate([self.shared_rows, self.copied_rows])].indices
+        harmless = ~np.isin(np.arange(len(self.shared)), [*elsewhere, *supply.col[supply.data < 0]])
+        harmless &= np.isinf(program.upper.constant[self.shared])
+        harmless &= ~program.cost.depends_on(np.arange(program.inputs.size))[self.shared]
+        rates = np.where(harmless[supply.col], program.cost.constant[self.shared][supply.col] / supply.data, np.inf)
+        order = np.argsort(rates, kind="stable")
+        rows, first = np.unique(supply.row[order], return_index=True)
+        rate, units = np.full(supply.shape[0], np.inf), np.zeros(supply.shape[0])
+        rate[rows], units[rows] = rates[order[first]], supply.data[order[first]]
+        return rate, units
+
+    @cached_property
     def _entry_of_row(self) -> Array:
         """The uncertain entry that each shortage row depends on."""
         slope = (self.program.lower.slope + self.program.upper.slope)[
@@ -79,7 +94,8 @@ class TwoStage:
         rows = columns + self.shortage_rows
         needed = np.where(self.coefficient[:, None] > 0, lower[rows], upper[rows]) / self.coefficient[:, None]
         chances = np.full(needed.shape, 1 / count) if weights is None else weights.T[self._entry_of_row]
-        row, width, chance, most = _segments(needed, chances)
+        rate, units = self._top_up
+        row, width, chance, most = _segments(needed, chances, rate / self.price, units)
 
         first = each = np.empty(0, int)
         if len(self.copied):  # equal scenarios share one copy
@@ -121,12 +137,17 @@ class TwoStage:
         return Decision(self.controls.unpack(controls.T), solution.status, solution.gap)
 
 
-def _segments(needed: Array, chances: Array) -> tuple[Array, Array, Array, Array]:
-    """Going down from each row's largest need: the row, width and chance of every stretch of shortage."""
+def _segments(needed: Array, chances: Array, likeliest: Array, units: Array) -> tuple[Array, Array, Array, Array]:
+    """Going down from each row's largest need: the row, width and chance of every stretch of shortage.
+
+    No optimum leaves `units` of shortage whose chance is above `likeliest`, so the stretches end there.
+    """
     order = np.argsort(-needed, axis=1, kind="stable")
     needed, chances = np.take_along_axis(needed, order, 1), np.take_along_axis(chances, order, 1)
     reached = chances.cumsum(axis=1)
-    width = np.hstack([-np.diff(needed, axis=1), np.full((len(needed), 1), np.inf)])
+    too_likely = reached > np.maximum(likeliest, 0)[:, None] + 1e-9
+    least = (np.where(too_likely, needed, -np.inf).max(axis=1, initial=-np.inf) - units)[:, None]
+    width = -np.diff(np.maximum(needed, least), axis=1, append=least)
     row, place = ((width > 0) & (reached > 0)).nonzero()
     most = np.where(reached > 0, needed, -np.inf).max(axis=1, initial=-np.inf)
     return row, width[row, place], reached[row, place], most
