@@ -194,7 +194,10 @@ def test_evaluate_never_scores_what_the_policy_was_trained_on(unify):
     assert "Left out" in unify("evaluate", "run=run", *other, "output_dir=other")
     held_out, scored = (set(pd.read_csv(f"{name}/costs.csv")["instance"]) for name in ("run", "other"))
     assert scored and scored <= held_out | {"2024-03-11"}  # the first day has no forecast, and was not trained on
-    pd.read_csv(SAMPLE)[: 12 * 96].to_csv("early.csv", index=False)
+    unify("report", "dir=.")
+    assert pd.read_csv("report.csv")["setting"].str.len().max() < 100
+    early = pd.read_csv(SAMPLE)[: 12 * 96]
+    early.assign(load_w=early.pop("load_kw") * 1000).to_csv("early.csv", index=False)
     assert "trained on all" in unify("evaluate", "run=run", "data.path=early.csv", code=2)
 
 

@@ -216,3 +216,12 @@ def test_the_installed_package_sweeps_a_use_case_in_another_folder(tmp_path):
         and list(report["trainer"]) == ["nudge", "perturb"]
         and list(report["task"]) == [1, 2]
     )
+
+
+def test_fresh_discrete_data_is_not_taken_for_the_training_data():
+    def problem(seed):
+        x, demand = np.random.default_rng(seed).integers(1, 11, (2, 400))
+        return replace(newsvendor_problem(), data=unify_cli.Instances({"x": x}, {"demand": demand}))
+
+    unify_cli.train(problem(0), mode="pto").save("policy.npz")
+    assert len(unify_cli.load("policy.npz", problem(1)).problem.split.test) == len(problem(1).split.test)

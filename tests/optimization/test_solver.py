@@ -177,6 +177,28 @@ def test_an_allowed_gap_is_reported_as_a_true_bound():
     assert max(gaps) > 0
 
 
+@pytest.mark.parametrize(("unit", "penalty"), [(1e-8, 1e-6), (0.01, 1e7), (0.01, 1e9), (1e6, 1e8)])
+def test_small_costs_count_beside_a_large_penalty(unit, penalty):
+    points = np.array(list(itertools.product(range(7), repeat=4)))
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        packs, prices = rng.integers(1, 6, (2, 4)), unit * rng.uniform(5, 20, 4)
+
+        def stage(demand, packs=packs, prices=prices):
+            model = pulp.LpProblem("packs")
+            x = [model.add_variable(f"x{j}", 0, 6, "Integer") for j in range(4)]
+            short = model.add_variable("short", 0)
+            for row, value in zip(packs.tolist(), demand.tolist(), strict=True):
+                model += pulp.lpDot(row, x) + short >= value
+            model += (cost := pulp.lpDot(prices.tolist(), x) + penalty * short)
+            return Stage(model, {"x": x}, cost)
+
+        demands = rng.integers(1, 20, (4, 2))
+        found = stage_model(stage, demand=([0, 0], [20, 20])).solve({"demand": demands * 1.0}).values["x"]
+        best = [(points @ prices)[(points @ packs.T >= demand).all(axis=1)].min() for demand in demands]
+        np.testing.assert_allclose(found @ prices, best, rtol=1e-4)
+
+
 def test_a_large_coefficient_does_not_let_a_switch_leak():
     def stage(need):
         model = pulp.LpProblem("switch")

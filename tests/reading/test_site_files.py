@@ -143,6 +143,13 @@ def test_a_loggers_error_code_is_a_gap(column, code):
     assert f"such as {code} as missing" in str(days.notes)
 
 
+@pytest.mark.parametrize("usual", [80, 9999])
+def test_real_readings_that_look_like_codes_stay(usual):
+    watts = np.where(CLEAN.index % 7, usual, 999 if usual == 80 else 9999)
+    days = read(csv(CLEAN.assign(load_kw=watts)).replace("load_kw", "load_w"))
+    np.testing.assert_allclose(days.instances.outcome["load"][0], watts[:96] / 1000)
+
+
 def test_a_price_at_the_markets_cap_is_a_price():
     days = read(csv(CLEAN.assign(price_per_mwh=CLEAN["price_per_mwh"].mask(CLEAN.index == 50, 9999))))
     assert days.instances.known["price"][0, 50] == pytest.approx(9.999)

@@ -1,5 +1,6 @@
 """Trains an experiment's policy: one for all instances, or one for each."""
 
+import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -45,10 +46,11 @@ def fit(
     members: dict[str, Arrays] = {}
     history = History()
     described = experiment.config(), Saved.layout_of(problem, run.mode), dict(problem.facts)
+    request = json.loads(json.dumps(experiment.request.label_keys, default=str))
     seen = [] if experiment.per_instance else seen_in(problem.split)
 
     def so_far() -> Saved:
-        return Saved(*described, members, time.perf_counter() - started, seen)
+        return Saved(*described, members, time.perf_counter() - started, request, seen)
 
     def train_member(name: str, mode: Mode) -> None:
         done, kept = bar.n, None

@@ -21,6 +21,7 @@ class Request:
     ) -> None:
         own = {f"use_case.{key}" for key in RESERVED if key != "name"}  # only the use case's file sets these
         self.keys = {key: value for key, value in flatten(keys).items() if key not in own}
+        self.label_keys = self.keys  # what tells this run from others in a report
         self.asks_for_baselines = "baselines" in self.keys
         self.given = problem
         self.seen: Sequence[int] = ()
@@ -42,6 +43,7 @@ class Request:
     ) -> "Request":
         request = Request(overridden(saved.config, overrides), config_dirs, problem)
         request.asks_for_baselines, request.seen = "baselines" in overrides, saved.seen
+        request.label_keys = saved.request | flatten(overrides)
         return request
 
     @property

@@ -59,7 +59,7 @@ def _run(
         "data_hash": experiment.data_hash,
         "model_hash": experiment.model_hash,
         "task_hash": experiment.task_hash,
-        "request": experiment.request.keys,
+        "request": experiment.request.label_keys,
     }
     with folder.claim(record["identity"]) as finished:
         if finished:

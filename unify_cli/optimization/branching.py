@@ -43,7 +43,7 @@ class Branching:
     def solve(self, relax: Relax, x: Array, cost: Array, lower: Array, upper: Array, limits: Limits) -> Solution | None:
         """From the relaxation's optimum `x`. None where HiGHS should take over."""
         deadline = time.perf_counter() + limits.time_limit
-        unit, doubt = self._cost_unit(cost, lower, upper)
+        unit, doubt = self._cost_unit(cost, lower, upper, max(self.tolerance, 1e-13 * abs(cost) @ abs(x)))
         weight = self.reach * (abs(cost[self.whole]) + self.tolerance)
         # Costs count in whole units, so that many nodes tie. The newest then goes first, which finds solutions soon.
         waiting: list[tuple[float, int, Cuts]] = []
@@ -73,17 +73,17 @@ class Branching:
                 break
         return None
 
-    def _cost_unit(self, cost: Array, lower: Array, upper: Array) -> tuple[float, float]:
+    def _cost_unit(self, cost: Array, lower: Array, upper: Array, tolerance: float) -> tuple[float, float]:
         """The least gain that counts, and how far a bound may be too high.
 
         Where all variables are whole, every solution costs a multiple of the costs' common divisor.
         """
-        steps, doubt = cost / FINEST_STEP, 1000 * self.tolerance
+        steps, doubt = cost / FINEST_STEP, 1000 * tolerance
         if self.all_whole and _are_whole(lower) and _are_whole(upper) and not fractions(steps).any():
             divisor = float(np.gcd.reduce(np.rint(steps).astype(int)) * FINEST_STEP)
             if divisor > 2 * doubt:
                 return divisor, doubt
-        return self.tolerance, 0.4 * self.tolerance  # uneven, so that no round cost lies on the edge of a unit
+        return tolerance, 0.4 * tolerance  # uneven, so that no round cost lies on the edge of a unit
 
 
 def _are_whole(values: Array) -> bool:

@@ -15,6 +15,7 @@ from unify_cli.optimization.reuse import Reuse
 
 FEASIBILITY = 1e-6
 TIE_BREAK = 1e-6  # of the smallest cost coefficient
+COST_RANGE = 1e9  # between the largest coefficient and the smallest that counts
 LARGEST_REUSED = 100  # columns and rows; larger models seldom meet a basis twice
 LP_OPTIONS = {"presolve": "off", "dual_feasibility_tolerance": 1e-9, "dual_simplex_cost_perturbation_multiplier": 0.0}
 
@@ -39,7 +40,7 @@ class Solver:
         self.searches = bool((self.integer if presolve is None else self.integer & ~presolve.fixed).any())
         self.rows = structure.matrix if presolve is None else fastest(structure.matrix)
         sizes = cost_sizes[cost_sizes > 0]
-        self.scale = 2.0 ** np.round(np.log2(max(sizes.min(), 1e-4 * sizes.max()))) if len(sizes) else 1.0
+        self.scale = 2.0 ** np.round(np.log2(max(sizes.min(), sizes.max() / COST_RANGE))) if len(sizes) else 1.0
         self.tie_break, self.unique = _tie_break(structure.matrix, lower, upper)
         self.highs = Highs(self.matrix, hessian, **LP_OPTIONS)
         small = presolve is not None and sum(self.matrix.shape) <= LARGEST_REUSED

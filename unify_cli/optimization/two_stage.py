@@ -131,7 +131,8 @@ class TwoStage:
             [whole[self.shared], np.zeros(len(row), bool), np.tile(whole[self.copied], len(first))]
         )
         structure = Structure(matrix, integer, np.searchsorted(self.shared, program.structure.exclusive))
-        solver = Solver(structure, low, high, abs(objective), self.limits)
+        sizes = abs(cost[:-1]).max(axis=1) / count  # not the objective's, where a rare need costs next to nothing
+        solver = Solver(structure, low, high, sizes, self.limits)
         solution = solver.solve(objective[:, None], low[:, None], high[:, None])
         controls = self.readout @ solution.x[: len(self.shared)] + self.offset(point[:, :1])
         return Decision(self.controls.unpack(controls.T), solution.status, solution.gap)

@@ -55,6 +55,7 @@ class Saved:
     facts: dict[str, Any]
     members: dict[str, Arrays]  # by instance, or one under "" for all
     train_seconds: float
+    request: dict[str, Any] = field(default_factory=dict)  # the keys that were given
     seen: list[int] = field(default_factory=list)  # marks of the instances that it was trained or chosen on
 
     @staticmethod

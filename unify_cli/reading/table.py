@@ -19,7 +19,7 @@ from unify_cli.reading.numbers import parse_numbers
 from unify_cli.settings import Settings
 
 LARGEST_FILE = 128 * 2**20
-MOST_ROWS = 2_500_000
+MOST_ROWS, MOST_CELLS = 2_500_000, 45_000_000
 TOTALS = {"total", "totals", "sum", "summe", "gesamt", "grand_total"}
 TOP = 60  # rows searched for the header
 
@@ -58,6 +58,8 @@ class Table:
         if text.count("\n") > MOST_ROWS:
             raise InputError(f"{path} has more rows than the limit of {MOST_ROWS:,}.")
         separator = max("\t;|,", key=lambda separator: self._evidence(text, separator, is_wanted))
+        if text.count(separator) > MOST_CELLS:
+            raise InputError(f"{path} has more cells than the limit of {MOST_CELLS:,}.")
         rows = self._rows(text, separator)
         top = list(itertools.islice(rows, TOP))
         if not top:

@@ -135,7 +135,7 @@ def _unit(table: Table, column: int, name: str, own: Column) -> str:
         unclear = f"{table.path} does not give one unit for {header!r}"
         raise InputError(f"{f'data.{name}.unit={key} is not known' if key else unclear}. {choices}")
     (unit,) = units
-    if not own.unit and len(stated) == 1 and not stated & {unit, unit.removeprefix("cents_")}:
+    if not own.unit and len(stated) == 1 and stated != units:
         raise InputError(f"{table.path} has {header!r}, but the training file's {name} was in {key}. {choices}")
     return unit
 

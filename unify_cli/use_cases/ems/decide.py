@@ -22,7 +22,7 @@ def decide(
     grid = read_grid(data)
     now = _now(grid, input)
     if not (data.timezone or data.load.timezone):
-        _refuse_another_clock(int(grid.offset[now]), saved.facts.get("utc_offsets", []), input)
+        _refuse_another_clock(set(grid.offset.tolist()), saved.facts.get("utc_offsets", []), input)
     today = (grid.date == grid.date[now]).nonzero()[0]
     for name, values in grid.values.items():
         needed = today[today <= now] if name in SERIES else today
@@ -32,7 +32,7 @@ def decide(
                 f"measurements from midnight to now ({_stamp(grid, now)}), and its prices and any forecasts to its end."
             )
     days = cut_days(grid, data, keep_last=grid.date[now])
-    earlier, notes = len(days.instances) - 1, []
+    earlier, notes = len(days.instances) - 1, [note for note in grid.notes if "missing" in note]
     if any(name in grid.values and f"{name}_forecast" not in grid.values for name in SERIES):
         if not earlier:
             raise InputError(
@@ -69,9 +69,10 @@ def _now(grid: Grid, input: Path) -> int:
     return int(steps[-1])
 
 
-def _refuse_another_clock(offset: int, trained: list[int], input: Path) -> None:
+def _refuse_another_clock(offsets: set[int], trained: list[int], input: Path) -> None:
     """The policy knows the time of day. Summer time moves an offset by an hour, but UTC may be no local time at all."""
-    if trained and offset not in trained and (0 in (offset, *trained) or abs(offset - trained[0]) > 60):
+    offset = max(offsets)
+    if trained and not offsets & {*trained} and (0 in (offset, *trained) or abs(offset - trained[0]) > 60):
         raise InputError(
             f"{input} is stamped in UTC{offset / 60:+g}, but the policy's days began at midnight in "
             f"UTC{trained[0] / 60:+g}. Set data.timezone to the zone of the training data."

@@ -4,17 +4,19 @@ import numpy as np
 
 from unify_cli import Array, InputError
 
-ERROR_CODES = (999, 9999, 99_999, 999_999, 9_999_999, 32_767, 32_768, 65_535)
-HIGHEST_REAL_PRICE = 20_000  # markets have caps such as 9,999 per MWh, which prices do reach
+ERROR_CODES = (-999, -9999, -99_999, -999_999, -32_768, 9999, 99_999, 999_999, 9_999_999, 32_767, 65_535)
+REAL_PRICES = (-5000, 20_000)  # per MWh; markets have caps such as 9,999, which prices do reach
+LARGEST_DRAW = 0.5  # kW, of a small inverter at night
 DEAREST_KWH = 3  # in a usual currency; above it, the unit may be a hundredth of one
 
 
 def error_codes(values: Array, is_price: bool) -> Array:
     """Where a logger wrote -9999 or the like for a missing value."""
-    coded = np.isin(np.floor(abs(values)), ERROR_CODES)
+    coded = np.isin(np.trunc(values), ERROR_CODES)
     if is_price:
-        coded &= (values < 0) | (values > HIGHEST_REAL_PRICE)
-    return np.asarray(coded & (abs(values) > 3 * np.nanmax(abs(values[~coded]), initial=0)))
+        coded &= (values < REAL_PRICES[0]) | (values > REAL_PRICES[1])
+    largest = np.nanmax(abs(values[~coded]), initial=0)
+    return np.asarray(coded & (abs(values) > 5 * largest) & (largest > 0))
 
 
 def refuse_running_total(values: Array, minutes: Array, source: str) -> None:
@@ -37,5 +39,5 @@ def refuse_unclear_price(per_kwh: Array, name: str, source: str) -> None:
 def refuse_negative_pv(pv: Array, load: Array, source: str) -> None:
     """An inverter draws a little at night, but never as much as it gives by day."""
     lowest = np.nanmin(pv, initial=0)
-    if -lowest > max(np.nanmax(pv, initial=0), 0.2 * np.nanmax(abs(load), initial=0)):
+    if -lowest > max(LARGEST_DRAW, np.nanmax(pv, initial=0), 0.2 * np.nanmax(abs(load), initial=0)):
         raise InputError(f"{source} goes down to {lowest:g} kW. Give PV's production as positive numbers.")

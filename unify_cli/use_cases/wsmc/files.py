@@ -10,7 +10,7 @@ from pydantic import Field
 from scipy import sparse
 
 from unify_cli import Array, InputError, Instances, Location, Table, TableFormat, read_text
-from unify_cli.use_cases.wsmc.history import MOST_DEMANDS, MOST_PRODUCTS, MOST_SETS, History, HistoryData
+from unify_cli.use_cases.wsmc.history import MOST_PRODUCTS, MOST_SETS, History, HistoryData
 from unify_cli.use_cases.wsmc.sets import PENALTY_FACTOR, Sets
 
 LARGEST_DEMAND = 1e9
@@ -43,8 +43,6 @@ def read_history(data: CsvData) -> History:
         raise InputError(
             f"{data.path} has {len(demands)} demand_ columns, but {data.sets} has {len(sets.penalty)} products."
         )
-    if len(demands) * len(table.lines) > MOST_DEMANDS:
-        raise InputError(f"{data.path} has more demands than the limit of {MOST_DEMANDS:,}.")
     products = [table.names[index][len("demand_") :] for index in demands]
     order = _order(products, sets, data)
     demands, products = [demands[index] for index in order], sets.products or [products[index] for index in order]
@@ -67,7 +65,8 @@ def _periods(table: Table, demands: list[int], features: list[int]) -> tuple[Arr
             table.refuse(np.ones(1, bool), [index], why)
     values = table.numbers(demands + features)
     demand, x = values[:, : len(demands)], values[:, len(demands) :]
-    is_total = np.isclose(2 * demand, demand.sum(axis=0), 1e-4, 0).all(axis=1) & (demand.any(axis=1).sum() > 4)
+    is_total = np.isclose(2 * demand, demand.sum(axis=0), 1e-4, 0).all(axis=1) & (demand.any(axis=1).sum() > 10)
+    is_total[1:-1] = False
     table.refuse(
         np.isnan(values) & ~is_total[:, None], demands + features, "is missing. Fill it in, or remove the row."
     )
