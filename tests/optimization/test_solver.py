@@ -199,11 +199,12 @@ def test_small_costs_count_beside_a_large_penalty(unit, penalty):
         np.testing.assert_allclose(found @ prices, best, rtol=1e-4)
 
 
-def test_a_large_coefficient_does_not_let_a_switch_leak():
+@pytest.mark.parametrize("large", [1e7, 1e10])
+def test_a_large_coefficient_does_not_let_a_switch_leak(large):
     def stage(need):
         model = pulp.LpProblem("switch")
         on, flow = model.add_variable("on", cat="Binary"), model.add_variable("flow", 0)
-        model += flow <= 1e7 * on
+        model += flow <= large * on
         model += flow >= need
         model += 100 * on + flow
         return Stage(model, {"on": on}, 100 * on + flow)

@@ -17,16 +17,11 @@ from unify_cli.optimization.highs import Limits, Solution, Status
 from unify_cli.optimization.program import Matrix
 
 MOST_NODES = 200
-WHOLE = 1e-9  # any looser, and rounding could break a row with a large coefficient
+WHOLE, ROUNDING = 1e-9, 1e-7  # how far from whole a variable may be, and how far rounding it may move a row
 FINEST_STEP = 1e-3  # of the costs
 
 Cuts = tuple[tuple[int, float, float], ...]  # a node's narrower bounds: column, least and most
 Relax = Callable[[Array, Array], tuple[int, Array]]  # bounds -> the relaxation's status and solution
-
-
-def fractions(values: Array) -> Array:
-    distance = abs(values - np.rint(values))
-    return np.where(distance > WHOLE + 1e-13 * abs(values), distance, 0.0)
 
 
 class Branching:
@@ -34,11 +29,18 @@ class Branching:
         """`tolerance` is how far a relaxation's cost may be off."""
         self.whole, self.tolerance = integer.nonzero()[0], tolerance
         entries = np.bincount(matrix.indices, minlength=len(integer))
+        largest = np.ones(len(integer))
+        np.maximum.at(largest, matrix.indices, abs(matrix.data))
+        self.nearly = np.minimum(WHOLE, ROUNDING / largest[self.whole])
         # Uneven, so that rounding errors never choose between two variables.
         self.reach = (1 + entries[self.whole]) * np.random.default_rng(0).uniform(1, 1.01, len(self.whole))
         # A continuous variable is whole at some optimum if it only makes up one row, in units of one.
         in_rows = np.bincount(matrix.indices, abs(matrix.data), len(integer))
         self.all_whole = _are_whole(matrix.data) and bool((in_rows[~integer] <= 1).all())
+
+    def fractions(self, x: Array) -> Array:
+        """How far each integer variable is from whole, along the last axis."""
+        return _fractions(x[..., self.whole], self.nearly)
 
     def solve(self, relax: Relax, x: Array, cost: Array, lower: Array, upper: Array, limits: Limits) -> Solution | None:
         """From the relaxation's optimum `x`. None where HiGHS should take over."""
@@ -52,7 +54,7 @@ class Branching:
         for node in range(MOST_NODES):
             bound = math.ceil((cost @ x - doubt) / unit) if status == Status.OPTIMAL else math.inf
             if bound < best:
-                off = fractions(x[self.whole])
+                off = self.fractions(x)
                 if off.any():
                     column = int(self.whole[(off * weight).argmax()])
                     down = math.floor(x[column])
@@ -79,11 +81,16 @@ class Branching:
         Where all variables are whole, every solution costs a multiple of the costs' common divisor.
         """
         steps, doubt = cost / FINEST_STEP, 1000 * tolerance
-        if self.all_whole and _are_whole(lower) and _are_whole(upper) and not fractions(steps).any():
+        if self.all_whole and _are_whole(lower) and _are_whole(upper) and not _fractions(steps, WHOLE).any():
             divisor = float(np.gcd.reduce(np.rint(steps).astype(int)) * FINEST_STEP)
             if divisor > 2 * doubt:
                 return divisor, doubt
         return tolerance, 0.4 * tolerance  # uneven, so that no round cost lies on the edge of a unit
+
+
+def _fractions(values: Array, nearly: Array | float) -> Array:
+    distance = abs(values - np.rint(values))
+    return np.where(distance > nearly + 1e-13 * abs(values), distance, 0.0)
 
 
 def _are_whole(values: Array) -> bool:

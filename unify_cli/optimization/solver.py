@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 
 from unify_cli.arrays import Array
-from unify_cli.optimization.branching import Branching, fractions
+from unify_cli.optimization.branching import Branching
 from unify_cli.optimization.exclusive import branch
 from unify_cli.optimization.highs import Highs, Limits, Solution, Status, solve_integer
 from unify_cli.optimization.presolve import Presolve
@@ -94,7 +94,7 @@ class Solver:
     def _optimum(self, cost: Array, lower: Array, upper: Array) -> Solution:
         solution = self._relaxation(cost, lower, upper)
         if self.searches:
-            whole = ~fractions(solution.x[self.integer]).any(axis=0)
+            whole = ~self._branching.fractions(solution.x.T).any(axis=1)
             settled = np.where(solution.status == Status.OPTIMAL, whole, solution.status == Status.INFEASIBLE)
             for i in (~settled).nonzero()[0]:
                 relaxed = solution.x[:, i] if solution.status[i] == Status.OPTIMAL else None

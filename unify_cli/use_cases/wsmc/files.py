@@ -49,13 +49,14 @@ def read_history(data: CsvData) -> History:
 
     demand, x = _periods(table, demands, features)
     names = [table.keys[index] for index in features]
+    titles = [table.names[index] for index in features]
     notes = [
         f"{len(demand)} periods of {len(products)} products, {len(sets.cost)} sets, and the features: "
-        f"{', '.join(names) or 'none'}."
+        f"{', '.join(titles) or 'none'}."
     ]
     if len(demand) < len(table.lines):
         notes.append("A row that is the sum of all the others was left out.")
-    return History(sets, Instances({"x": x}, {"demand": demand}), names, products, notes)
+    return History(sets, Instances({"x": x}, {"demand": demand}), names, products, notes, titles)
 
 
 def _periods(table: Table, demands: list[int], features: list[int]) -> tuple[Array, Array]:

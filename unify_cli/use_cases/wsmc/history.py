@@ -24,3 +24,4 @@ class History:
     features: list[str]
     products: list[str]
     notes: list[str] = field(default_factory=list)
+    titles: list[str] | None = None  # of the features, as the file spells them

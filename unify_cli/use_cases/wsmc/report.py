@@ -33,7 +33,7 @@ def add(history: History, distribution: Distribution | None, results: Results) -
         }
         results.tables["virtual_demand"] = table = pd.DataFrame(columns)
         results.figures["virtual_demand"] = partial(
-            _draw_demands, table, results.method, (history.features or ["Test instance"])[0]
+            _draw_demands, table, results.method, (history.titles or history.features or ["Test instance"])[0]
         )
 
 
