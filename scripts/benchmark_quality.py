@@ -31,13 +31,14 @@ PARTS = {
         "a2c": ("ems", PAPER | {"trainer": "a2c"}, "seed", THREE),
         "safety-layer": ("ems", PAPER | {"mode": "safety-layer"}, "seed", THREE),
         "pure-rl": ("ems", PAPER | {"mode": "pure-rl"}, "seed", THREE),
+        "tuning on all days": ("ems", PAPER | {"mode": "pto", "tuning.instances": "all"}, "seed", ONE),
         "generated": ("ems", {"baselines": ["myopic", "oracle"]}, "seed", THREE),
     },
     "site": {
         "benchmark": ("ems", SITE, "seed", THREE),
-        "carry-over": ("ems", SITE | {"plant.carry_over": True}, "seed", ONE),
-        "quarter size": ("ems", SITE | {"plant.capacity_kwh": 50, "plant.power_kw": 25}, "seed", ONE),
-        "hourly": ("ems", SITE | {"data.step_minutes": 60}, "seed", ONE),
+        "carry-over": ("ems", SITE | {"plant.carry_over": True}, "seed", THREE),
+        "quarter size": ("ems", SITE | {"plant.capacity_kwh": 50, "plant.power_kw": 25}, "seed", THREE),
+        "hourly": ("ems", SITE | {"data.step_minutes": 60}, "seed", THREE),
     },
     "wsmc": {
         "default": ("wsmc", {"baselines": SCENARIOS}, "data.seed", THREE),
@@ -46,17 +47,7 @@ PARTS = {
     },
     "kidney": {"default": ("kidney", {}, "seed", THREE)},
 }
-COLUMNS = [
-    "mean_cost",
-    "gap",
-    "captured",
-    "expected_ratio",
-    "floor_ratio",
-    "failed",
-    "unproved",
-    "train_seconds",
-    "decide_ms",
-]
+COLUMNS = "mean_cost gap captured expected_ratio floor_ratio failed unproved train_seconds decide_ms"
 
 
 def measure(setting: str, use_case: str, keys: dict) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -85,7 +76,7 @@ if __name__ == "__main__":
             .mean()
             .sort_index(level=0, sort_remaining=False)
         )
-        print(f"\n{part}\n{table.filter(COLUMNS).round(5).to_string()}", flush=True)
+        print(f"\n{part}\n{table.filter(COLUMNS.split()).round(5).to_string()}", flush=True)
         if part == "kidney":
             by_episode = pd.concat(costs).pivot_table("cost", "instance", "method")
             gain = unify_cli.interval(by_episode["myopic"] - by_episode["sequential"])

@@ -29,7 +29,9 @@ def draw_day(results: Results, plant: Site, step_minutes: int) -> Any:
     stairs(others, (instances.outcome["load"] - instances.outcome["pv"])[row], "load less PV", color="#bbbbbb")
     for name in dict.fromkeys([method, "oracle"] if "oracle" in results.rollouts else [method]):
         steps = results.rollouts[name].steps
-        style = {"color": colour(name)} | ({"linestyle": "--", "linewidth": 0.9} if name == "oracle" else {})
+        style = {"color": colour(name)} | (
+            {"linestyle": "--", "linewidth": 0.7, "alpha": 0.5} if name == "oracle" else {}
+        )
         stairs(battery, steps["battery_kw"][row], name, **style)
         stairs(others, steps["grid_kw"][row], f"grid, {name}", **style)
         level.plot(edges[1:], steps["next:level"][row, :length], label=name, **style)

@@ -19,22 +19,24 @@ def add(history: History, distribution: Distribution | None, results: Results) -
         cost_column = "expected_cost"
         _add_expected_costs(history, distribution, results)
     results.figures["cost_by_time"] = partial(_draw_cost_by_time, results, cost_column)
-    virtual = results.rollouts[results.method].steps.get("virtual:demand")
-    if virtual is not None:
-        instances = results.instances
-        demand = instances.outcome["demand"][:, 0]
-        product = int(demand.mean(axis=0).argmax())
-        x = instances.known["x"][:, 0, 0] if history.features else np.arange(len(instances))
-        columns = {
-            "product": history.products[product],
-            "x": x,
-            "virtual_demand": virtual[:, 0, product],
-            "true_demand": demand[:, product],
-        }
-        results.tables["virtual_demand"] = table = pd.DataFrame(columns)
-        results.figures["virtual_demand"] = partial(
-            _draw_demands, table, results.method, (history.titles or history.features or ["Test instance"])[0]
-        )
+    if "virtual:demand" in results.rollouts[results.method].steps:
+        _add_virtual_demand(history, results)
+
+
+def _add_virtual_demand(history: History, results: Results) -> None:
+    """For the product most in demand, against the feature that it follows most closely."""
+    demand, features = results.instances.outcome["demand"][:, 0], results.instances.known["x"][:, 0]
+    product = int(demand.mean(axis=0).argmax())
+    virtual = results.rollouts[results.method].steps["virtual:demand"][:, 0, product]
+    x, title = np.arange(len(demand)), "Test instance"
+    if history.features:
+        closest = int((abs((virtual - virtual.mean()) @ features) / (features.std(axis=0) + 1e-6)).argmax())
+        x, title = features[:, closest], (history.titles or history.features)[closest]
+    table = pd.DataFrame(
+        {"product": history.products[product], "x": x, "virtual_demand": virtual, "true_demand": demand[:, product]}
+    )
+    results.tables["virtual_demand"] = table
+    results.figures["virtual_demand"] = partial(_draw_demands, table, results.method, title)
 
 
 def expected_costs(sets: Sets, units: Array, chances: Array) -> Array:
@@ -72,7 +74,7 @@ def _draw_demands(table: pd.DataFrame, method: str, feature: str) -> Any:
     axes.scatter(table["x"], table["virtual_demand"], 14, colour(method), label="virtual demand")
     axes.scatter(table["x"], table["true_demand"], 16, "#444444", marker="x", linewidths=0.9, label="true demand")
     axes.set(xlabel=feature, ylabel="Demand (units)", title=f"Product {table['product'][0]}, the one most in demand")
-    axes.legend()
+    figure.legend(loc="outside lower center", ncols=2)
     return figure
 
 
