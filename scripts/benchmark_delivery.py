@@ -88,6 +88,6 @@ if __name__ == "__main__":
         spo_plus(sys.argv[1])
     else:
         print("regret of least squares, UNIFY and SPO+; training seconds of UNIFY and SPO+")
-        rows = [compare(seed) for seed in range(3)]
-        for label, row in zip(("seed 0", "seed 1", "seed 2", "mean"), [*rows, np.mean(rows, axis=0)], strict=True):
-            print(label, np.round(row, 4))
+        for seeds in (range(3), range(30, 40)):  # the settings were chosen on seeds 10 to 21
+            rows = [compare(seed) for seed in seeds]
+            print(f"mean of seeds {seeds[0]} to {seeds[-1]}", np.mean(rows, axis=0).round(4), flush=True)
