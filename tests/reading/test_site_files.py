@@ -31,6 +31,11 @@ def stamped(stamps, pattern):
     return csv(CLEAN.assign(timestamp=stamps.dt.strftime(pattern)))
 
 
+def in_watts(series, thousands):
+    watts = [f"{kw * 1000:,.0f}".replace(",", thousands) for kw in CLEAN[f"{series}_kw"]]
+    return CLEAN.assign(**{f"{series}_kw": watts}).rename(columns={f"{series}_kw": f"{series}_w"})
+
+
 SPELLINGS = {
     "semicolons": (csv(sep=";", decimal=","), {}),
     "tabs": (csv(sep="\t"), {}),
@@ -50,6 +55,10 @@ SPELLINGS = {
     "total in the last column": (csv(CLEAN[CLEAN.columns[::-1]]) + "1,2,3,Total\n", {}),
     "eurocents": (csv(CLEAN.assign(price_per_mwh=CLEAN["price_per_mwh"] / 10)).replace("per_mwh", "eurocent_kwh"), {}),
     "overruled header": (csv().replace("load_kw", "load_w"), {"load": {"unit": "kW"}}),
+    "three decimals": (csv(float_format="%.3f"), {}),
+    "no last line break": (csv().rstrip(), {}),
+    "watts with commas": (csv(in_watts("load", ",")), {}),
+    "watts with dots": (csv(in_watts("load", ".")), {"load": {"decimal": ","}}),
     "index column": (CLEAN.to_csv(), {}),
     "minus sign": (csv().replace(",-", ",\u2212"), {}),
     "utf-16": (csv().encode("utf-16"), {"encoding": "utf-16"}),
@@ -105,6 +114,9 @@ FAULTS = {
     "data.day_first": csv(EARLY.assign(timestamp=LOCAL.dt.strftime("%d/%m/%Y %H:%M%z"))),
     "two-digit year": stamped(LOCAL, "%d/%m/%y %H:%M%z"),
     "data.decimal": csv(CLEAN.assign(load_kw="1.234", pv_kw=0, price_per_mwh=50)),
+    "'load_w': '7.000' may have a decimal mark or a thousands": csv(in_watts("load", ".").assign(load_w="7.000")),
+    "'1.250' may have a decimal mark": csv(CLEAN.assign(load_kw=np.where(CLEAN.index % 2, "1.250", "950"))),
+    "line 765, column 'price_per_mwh': the file ends in": csv()[:-4],
     "another decimal mark": csv(CLEAN.assign(pv_kw="1,5")),
     "line 7, column 'load_kw': 'inf'": csv(CLEAN.assign(load_kw=CLEAN["load_kw"].mask(CLEAN.index == 5, np.inf))),
     "past the limit": csv(CLEAN.assign(load_kw=1e300)),

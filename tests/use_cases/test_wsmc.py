@@ -176,6 +176,7 @@ def test_a_product_that_no_set_covers_needs_a_penalty_and_is_bought(unify):
         ("history", lambda text: text + "1,2,3,,5,6\n", "line 302, column 'demand_rolls': '' is missing"),
         ("history", lambda text: text + "1,2,3,inf,5,6\n", "not a number"),
         ("history", lambda text: text + "1,2,3", "line 302"),
+        ("history", lambda text: text + "1,2,950,4,5,6\n1,2,1.250,4,5,6\n", "line 303, column 'demand_bread'"),
         ("history", lambda text: text.replace("demand_pie", "pie"), "3 demand_ columns"),
         ("history", lambda text: text.replace("demand_pie", "demand_tart"), "'tart'"),
         ("history", lambda text: text.replace("temperature", "visitors"), "its own name"),

@@ -12,6 +12,8 @@ from unify_cli.errors import InputError
 MISSING = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "n.a.", "nan", "null", "none"}
 MISSING |= {"#n/a", "#nv", "#value!", "#div/0!", "#ref!"}
 LARGEST = 1e12
+FEWEST_TO_COMPARE = 20
+_PADDED = re.compile(r"[.,]\d\d0\s*$")
 _SPELLINGS = {
     decimal: re.compile(
         rf"[+-]?(([1-9]\d{{0,2}}([{thousands} '\u2019]\d{{3}})+|\d+)(\{decimal}\d*)?|\{decimal}\d+)(e[+-]?\d+)?",
@@ -53,6 +55,24 @@ def parse_numbers(texts: Array, decimal: str | None, place: Callable[[int], str]
         index = int(huge.argmax())
         raise InputError(f"{place(index)}: {texts[index][:40]!r} is past the limit of {LARGEST:g}.")
     return values
+
+
+def may_hold_thousands(texts: Array, values: Array, codes: Array) -> Array:
+    """The columns with both 7.300, read as 7.3, and 950: one number format would give 7.3 or 950.000."""
+    padded, bare = np.zeros((2, len(texts)), bool)
+    small = np.flatnonzero(abs(values) < 1000)
+    padded[small] = [bool(_PADDED.search(text)) for text in texts[small]]
+    bare[small] = [text.strip().isdigit() for text in texts[small]]
+    return np.asarray(padded[codes].any(axis=0) & (bare & (values >= 100))[codes].any(axis=0))
+
+
+def seems_cut(last: str, earlier: Array) -> bool:
+    """Whether a number has fewer digits or decimals than any other in its column."""
+    last, others = _cleaned(last), [*{*map(_cleaned, set(earlier))} - MISSING]
+    if last in MISSING or not others or len(earlier) < FEWEST_TO_COMPARE:
+        return False
+    lengths = np.array([(len(text), len(text.lstrip("+-0123456789"))) for text in (last, *others)])
+    return bool((lengths[0] < lengths[1:].min(axis=0)).any())
 
 
 def _cleaned(text: str) -> str:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from unify_cli.arrays import Array
 from unify_cli.errors import InputError
-from unify_cli.reading.numbers import parse_numbers
+from unify_cli.reading.numbers import may_hold_thousands, parse_numbers, seems_cut
 from unify_cli.settings import Settings
 
 LARGEST_FILE = 128 * 2**20
@@ -83,6 +83,7 @@ class Table:
                 )
         self.lines = np.array([line for line, _ in body])
         self.cells = np.array([cells[:width] for _, cells in body], dtype=object)
+        self._ends_in_a_cell = body[-1][0] > text.count("\n") and text.endswith(self.cells[-1, -1])
 
     @staticmethod
     def simplified(name: str) -> str:
@@ -123,7 +124,20 @@ class Table:
             return self.place(row, columns[column])
 
         values = parse_numbers(texts, self.form.decimal, place, f"{self.prefix}.decimal")
-        return values[codes].reshape(len(self.cells), len(columns))
+        codes, last = codes.reshape(len(self.cells), len(columns)), len(self.names) - 1
+        if self._ends_in_a_cell and last in columns and seems_cut(self.cells[-1, last], self.cells[:-1, last]):
+            raise InputError(
+                f"{self.place(-1, last)}: the file ends in {self.cells[-1, last]!r}, which looks cut short. "
+                "If the number is whole, add a line break after it."
+            )
+        if len(columns) > 1:
+            for column in itertools.compress(columns, may_hold_thousands(texts, values, codes)):
+                self.refuse_unproved_mark(column)
+        return np.asarray(values[codes])
+
+    def refuse_unproved_mark(self, column: int) -> None:
+        """For a column that may come from another source, and so cannot rely on the others' decimal mark."""
+        self.numbers([column])
 
     def refuse(self, wrong: Array, columns: Sequence[int], why: str) -> None:
         """Name the first cell that `wrong`, [rows, columns], marks."""

@@ -94,6 +94,8 @@ def _reading(name: str, own: Column, table: Table, column: int, series: Series, 
     coded = plausibility.error_codes(values, is_price)
     repairs = [f"took {coded.sum()} values such as {code:g} as missing" for code in values[coded][:1]]
     values = np.where(coded, np.nan, values)
+    if unit in ("w", "wh") and not (abs(values) >= 1000).any():  # watts usually run to thousands
+        table.refuse_unproved_mark(column)
     if not is_price:
         plausibility.refuse_running_total(values, series.start, source)
     elif unit == "per_kwh" and not (own.unit or own.trained_unit):
