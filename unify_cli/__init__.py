@@ -15,12 +15,13 @@ if TYPE_CHECKING:
     from unify_cli.optimization.model import Decision, StageModel
     from unify_cli.optimization.stage import Stage
     from unify_cli.optimization.two_stage import TwoStage
+    from unify_cli.parameters import State, Value, Virtual
     from unify_cli.policies.context import Context
     from unify_cli.policies.learned import Mode
     from unify_cli.policies.network import Network
     from unify_cli.policies.saved import Saved
     from unify_cli.policies.simple import Rule
-    from unify_cli.problem import Problem, State, Virtual
+    from unify_cli.problem import Problem
     from unify_cli.reading.series import Series, Stamps, read_series
     from unify_cli.reading.table import Table, TableFormat, read_text
     from unify_cli.results.plots import colour, log_scale, new_figure
@@ -46,7 +47,8 @@ _MODULES = {
     "policies.network": "Network",
     "policies.saved": "Saved",
     "policies.simple": "Rule",
-    "problem": "Problem State Virtual",
+    "parameters": "State Value Virtual",
+    "problem": "Problem",
     "reading.series": "Series Stamps read_series",
     "reading.table": "Table TableFormat read_text",
     "results.plots": "colour log_scale new_figure",

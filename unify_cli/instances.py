@@ -106,17 +106,27 @@ def _checked(name: str, values: Any, steps: int | Array | None) -> Array:
 
 
 def at_step(values: Array, rows: Array, step: Array) -> Array:
-    return values[rows, step if values.shape[1] > 1 else 0]
+    return values[rows, step if values.shape[1] > 1 else 0 * step]
 
 
 class View:
     """What may be seen at one step of a batch of instances: never a later or a hidden outcome."""
 
-    def __init__(self, instances: Instances, revealed: Sequence[str], rows: Array, step: Array, state: Arrays) -> None:
+    def __init__(
+        self,
+        instances: Instances,
+        revealed: Sequence[str],
+        rows: Array,
+        step: Array,
+        state: Arrays,
+        unseen: Sequence[str] = (),
+    ) -> None:
+        """`revealed` outcomes can be seen up to this step, and `unseen` ones up to the step before."""
         self.rows, self.step, self.state = rows, step, state
         self.steps, self._clock = instances.lengths[rows], instances.clock
         self._known = instances.known
         self._revealed = {name: instances.outcome[name] for name in revealed}
+        self._past = {name: instances.outcome[name] for name in unseen if name in instances.outcome}
         self._now = dict(state)
 
     def __len__(self) -> int:
@@ -139,7 +149,7 @@ class View:
     def ahead(self) -> "View":
         """The same steps as seen before the instance begins: no state and no outcome."""
         view = copy.copy(self)
-        view.state, view._revealed, view._now = {}, {}, {}
+        view.state, view._revealed, view._past, view._now = {}, {}, {}, {}
         return view
 
     def whole(self, name: str) -> Array:
@@ -147,7 +157,15 @@ class View:
         return self._lookup(name, self._known)[self.rows]
 
     def recent(self, name: str, count: int) -> Array:
-        """The last `count` values up to now, newest first. The first step stands in for earlier ones."""
+        """The last `count` values that have been seen, newest first, as [batch, count, ...].
+
+        The first step stands in for earlier ones. An unseen outcome's end at the step before, and are 0 before that.
+        """
+        if name in self._past:
+            steps = self.step[:, None] - 1 - np.arange(count)
+            values = at_step(self._past[name], self.rows[:, None], np.maximum(steps, 0))
+            happened = (steps >= 0).reshape(steps.shape + (1,) * (values.ndim - 2))
+            return np.where(happened, values, 0.0)
         steps = np.maximum(self.step[:, None] - np.arange(count), 0)
         return at_step(self._lookup(name, self._known | self._revealed), self.rows[:, None], steps)
 

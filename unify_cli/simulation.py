@@ -61,14 +61,17 @@ class Rollout:
 def carry_out(
     problem: Problem, model: StageModel, instances: Instances, view: View, decision: Decision, may_fail: bool = False
 ) -> tuple[Decision, Array, Arrays]:
-    """Meet a decision with the outcome: the settled decision, its real cost and the next state."""
+    """Meet a decision with the outcome: the settled decision, its discounted real cost and the next state."""
     if not may_fail and decision.status.max() > Status.UNPROVED:
         refuse(problem, instances, view, decision.status, decision.virtual)
     has_model = model.plain.example.has_model
     if decision.cost is None or (problem.hidden and has_model and (problem.cost is None or problem.state)):
         hidden = {name: at_step(instances.outcome[name], view.rows, view.step) for name in problem.hidden}
-        controls = {name: decision.values[name] for name in model.plain.controls if name in decision.values}
-        settled = model.settle(problem.stage_inputs(view) | hidden, controls)
+        if decision.recourse is not None:
+            settled = decision.recourse(hidden)
+        else:
+            controls = {name: decision.values[name] for name in model.plain.controls if name in decision.values}
+            settled = model.settle(problem.stage_inputs(view) | hidden, controls)
         if not may_fail and settled.status.max() > Status.UNPROVED:
             refuse(problem, instances, view, settled.status, hidden, "with the chosen controls fixed")
         status = np.maximum(settled.status, decision.status)
@@ -80,7 +83,11 @@ def carry_out(
     state = {name: decision.values[NEXT + name] for name in problem.state}
     for name, declared in problem.state.items():
         if np.any(declared.worth):
-            cost = cost + ((view.state[name] - state[name]) * declared.worth).reshape(len(view), -1).sum(axis=1)
+            # Over an episode these terms add up to the worth of the initial state less that of the final one.
+            used = view.state[name] - problem.discount * state[name]
+            cost = cost + (used * declared.worth).reshape(len(view), -1).sum(axis=1)
+    if problem.discount < 1:
+        cost = cost * problem.discount**view.step
     return decision, cost, state
 
 

@@ -1,7 +1,7 @@
 """The stage model as policies use it: named, batch-first arrays in, decisions out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -24,6 +24,8 @@ class Decision:
     gap: Array  # how far the solve's objective may lie above its optimum
     cost: Array | None = None  # None until a stage has worked out the recourse
     virtual: Arrays = field(default_factory=dict)
+    # From the hidden outcomes to the complete decision. Without it, the recourse of least real cost is taken.
+    recourse: Callable[[Arrays], "Decision"] | None = None
 
     @staticmethod
     def of(controls: Arrays) -> "Decision":

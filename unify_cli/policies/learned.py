@@ -9,8 +9,9 @@ from unify_cli.arrays import Array, Arrays
 from unify_cli.errors import InputError
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.parameters import FromView
 from unify_cli.policies.network import FeatureScale, ModelSettings, Network
-from unify_cli.problem import FromView, Problem
+from unify_cli.problem import Problem
 from unify_cli.simulation import Decide, Policy
 
 SAMPLED_STEPS = 20_000
