@@ -10,7 +10,7 @@ from unify_cli.errors import InputError, Unsupported
 from unify_cli.experiment.experiment import BASELINES, Experiment
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.model import Decision, StageModel
-from unify_cli.policies.planning import Planner
+from unify_cli.policies.planning import make_planner
 from unify_cli.policies.saved import LEARNED_MODES, make_mode
 from unify_cli.problem import Problem
 from unify_cli.results.results import Findings
@@ -60,7 +60,7 @@ def _try_method(experiment: Experiment, name: str) -> None:
         few.guided, few.plain = problem.guided, problem.plain
         make_mode(name, few, experiment.run.model)
     elif name in ("pto", "saa"):
-        Planner(name, experiment.context)
+        make_planner(name, experiment.context)
     else:
         experiment.baseline(name)
 

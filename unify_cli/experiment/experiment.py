@@ -15,7 +15,7 @@ from unify_cli.experiment.request import Request
 from unify_cli.policies.context import Context
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.oracle import Oracle
-from unify_cli.policies.planning import Planner
+from unify_cli.policies.planning import make_planner
 from unify_cli.policies.saved import LEARNED_MODES, make_mode
 from unify_cli.policies.simple import Constant, Myopic
 from unify_cli.policies.tuning import Tuning
@@ -42,8 +42,8 @@ BASELINES: dict[str, Callable[[Context], Policy]] = {
     "myopic": Myopic,
     "constant": Constant,
     "tuning": Tuning,
-    "pto": partial(Planner, "pto"),
-    "saa": partial(Planner, "saa"),
+    "pto": partial(make_planner, "pto"),
+    "saa": partial(make_planner, "saa"),
 }
 
 
@@ -60,7 +60,7 @@ class Experiment:
     def check(self) -> "Experiment":
         """Raise whatever can be known to go wrong, before any work."""
         if self.trainer is None:
-            Planner(self.run.mode, self.context)
+            make_planner(self.run.mode, self.context)
         self.baselines  # noqa: B018
         return self
 

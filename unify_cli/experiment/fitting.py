@@ -13,7 +13,7 @@ from unify_cli.experiment.experiment import Experiment
 from unify_cli.experiment.overlap import seen_in
 from unify_cli.instances import Split
 from unify_cli.policies.learned import Learned, Mode
-from unify_cli.policies.planning import Planner
+from unify_cli.policies.planning import make_planner
 from unify_cli.policies.saved import PerInstance, Saved, make_mode
 from unify_cli.problem import Problem
 from unify_cli.simulation import Policy
@@ -69,7 +69,7 @@ def fit(
         history.modes[name], history.checkpoints[name] = mode, training.checkpoints
 
     if experiment.trainer is None:
-        planner = Planner(run.mode, experiment.context)
+        planner = make_planner(run.mode, experiment.context)
         planner.fit()
         members[""] = Saved.arrays_of(planner)
         return so_far(), history

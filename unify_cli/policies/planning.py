@@ -106,6 +106,11 @@ class Planner(Policy):
         return np.tile(points, (1, 2, 1)) if self.problem.carries_over else points
 
 
+def make_planner(name: str, context: Context, fitted: Arrays | None = None) -> Planner:
+    """The planner of the mode `pto` or `saa`. `fitted` is what a saved one had learnt."""
+    return Planner(name, context, fitted)
+
+
 def scenario_points(block: Block, instance: Instances, futures: Arrays) -> Array:
     """One instance's stage inputs in each future, as [futures, steps, size]."""
     count, steps = max((len(values) for values in futures.values()), default=1), instance.lengths[0]

@@ -17,7 +17,7 @@ from unify_cli.policies.context import Context
 from unify_cli.policies.direct import PureRl, SafetyLayer
 from unify_cli.policies.learned import Learned, Mode
 from unify_cli.policies.network import ModelSettings, Network
-from unify_cli.policies.planning import Planner
+from unify_cli.policies.planning import Planner, make_planner
 from unify_cli.policies.sequential import Sequential
 from unify_cli.problem import Problem
 from unify_cli.settings import parse
@@ -95,7 +95,7 @@ class Saved:
     def _member(self, problem: Problem, limits: Limits, arrays: Arrays) -> Policy:
         mode = self.config["mode"]
         if mode not in LEARNED_MODES:
-            return Planner(mode, Context(problem, limits, self.config["seed"], self.config["scenarios"]), arrays)
+            return make_planner(mode, Context(problem, limits, self.config["seed"], self.config["scenarios"]), arrays)
         network = Network.from_arrays({name.removeprefix("network:"): values for name, values in arrays.items()})
         return Learned(make_mode(mode, problem, parse(ModelSettings, self.config["model"], "model"), arrays), network)
 
