@@ -18,8 +18,8 @@ import unify_cli
 from unify_cli.experiment.experiment import Experiment
 from unify_cli.experiment.request import Request
 from unify_cli.optimization.highs import Highs, Limits
-from unify_cli.training.arena import Arena
-from unify_cli.training.vec_env import UnifyVecEnv
+from unify_cli.training.sb3_adapter import Sb3Env
+from unify_cli.training.trainer import Training
 
 BATCH = 1000
 RNG = np.random.default_rng(2024)
@@ -109,7 +109,7 @@ def projection() -> None:
     )
 
 
-class DoNothing(UnifyVecEnv):
+class DoNothing(Sb3Env):
     def reset(self):
         self.observation = super().reset()
         return self.observation
@@ -122,10 +122,12 @@ def training() -> None:
     torch.set_num_threads(1)
     for name in ("ppo", "a2c"):
         setup = Experiment(Request({"trainer": name, "data.seed": 2024}))
-        arena, steps = Arena(setup.mode, setup.problem.model(), setup.run.reward), 96_000 if name == "ppo" else 204_800
+        run = Training(setup.mode, setup.trainer, setup.run.reward, setup.run.solver, 0)
+        steps = 96_000 if name == "ppo" else 204_800
         rates = []
-        for kind in (UnifyVecEnv, DoNothing):
-            algorithm = setup.trainer.algorithm(kind(arena, setup.trainer.envs, RNG), setup.run.model.widths, 0)
+        for kind in (Sb3Env, DoNothing):
+            algorithm = setup.trainer.algorithm(run, run.new_module())
+            algorithm.set_env(kind(run.env, setup.trainer.envs, RNG))
             rates.append(rate(lambda algorithm=algorithm, steps=steps: algorithm.learn(steps), steps))
         show(f"Steps of {name}", rates[0], SB3_on_an_environment_that_does_nothing=rates[1])
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from unify_cli.parameters import State, Value, Virtual
     from unify_cli.policies.context import Context
     from unify_cli.policies.learned import Mode
-    from unify_cli.policies.network import Network
+    from unify_cli.policies.network import Frozen, Network
     from unify_cli.policies.saved import Saved
     from unify_cli.policies.simple import Rule
     from unify_cli.problem import Problem
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from unify_cli.settings import Count, Location, NonNegative, Positive, Settings, Share
     from unify_cli.simulation import Decide, Policy, evaluate, rollout
     from unify_cli.training.descent import Descent
+    from unify_cli.training.optimiser import Optimiser, array, tensor
     from unify_cli.training.trainer import Trainer, Training
 
 # Names load on first use, so that `unify --help` imports nothing heavy.
@@ -44,7 +45,7 @@ _MODULES = {
     "optimization.two_stage": "TwoStage",
     "policies.context": "Context",
     "policies.learned": "Mode",
-    "policies.network": "Network",
+    "policies.network": "Frozen Network",
     "policies.saved": "Saved",
     "policies.simple": "Rule",
     "parameters": "State Value Virtual",
@@ -56,6 +57,7 @@ _MODULES = {
     "simulation": "Decide Policy evaluate rollout",
     "settings": "Count Location NonNegative Positive Settings Share",
     "training.descent": "Descent",
+    "training.optimiser": "Optimiser array tensor",
     "training.trainer": "Trainer Training",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

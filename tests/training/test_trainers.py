@@ -5,9 +5,8 @@ import pytest
 from helpers import TINY_WSMC, baseline, experiment, newsvendor_problem, store_problem
 
 import unify_cli
-from unify_cli import InputError, Instances, Network, Unsupported
-from unify_cli.training.arena import Arena, Reward
-from unify_cli.training.descent import Descent
+from unify_cli import InputError, Instances, Unsupported
+from unify_cli.training.env import BatchEnv, Reward
 
 SETTINGS = {
     "es": {"steps": 40_000, "sigma": 0.1, "learning_rate": 0.05},
@@ -87,10 +86,10 @@ def test_shaping_changes_every_return_by_the_same_amount():
     problem, rows, returns = setup.problem, np.zeros(5, int), []
     actions = np.random.default_rng(0).uniform(-1, 1, (96, 5, 1))
     for reward in (Reward(), Reward(shaped=False), Reward(shaped=False, delayed=True)):
-        arena = Arena(setup.mode, problem.model(), reward)
-        arena.reset(rows, problem.initial_state(5))
-        rewards = np.array([arena.step(action)[0] for action in actions])
-        returns.append(rewards.sum(axis=0) * arena.scale)
+        env = BatchEnv(setup.mode, problem.model(), reward)
+        env.reset(rows, problem.initial_state(5))
+        rewards = np.array([env.step(action)[0] for action in actions])
+        returns.append(rewards.sum(axis=0) * env.scale)
     assert np.ptp(returns[0] - returns[1]) < 1e-6 < np.ptp(returns[1])
     assert not rewards[:-1].any() and returns[2] == pytest.approx(returns[1])
     assert (-returns[1] >= baseline(setup, "oracle", problem.split.train[0]).cost).all()
@@ -101,16 +100,3 @@ def test_the_papers_pure_rl_pays_ten_thousand_for_a_broken_constraint():
     assert env.reset(seed=0)[0].shape == (289,)
     outcomes = [env.step(np.array([1.0, -1.0]))[1:3] for _ in range(5)]  # 800 lasts four steps of 200
     assert outcomes == [(0, False)] * 4 + [(-10_000, True)]
-
-
-def test_backpropagation_matches_finite_differences(monkeypatch):
-    rng, gradients = np.random.default_rng(0), []
-    network = Network.initial([3, 4, 2], rng)
-    network = network.with_vector(rng.normal(size=len(network.vector())))
-    features, direction = rng.normal(size=(5, 3)), rng.normal(size=(5, 2))
-    monkeypatch.setattr(Descent, "apply", lambda self, gradient: gradients.append(gradient))
-    Descent(network, 0.1, 1).backpropagate(network.layers(features), direction)
-    moved = [network.with_vector(network.vector() + 1e-6 * step)(features) for step in np.eye(len(network.vector()))]
-    np.testing.assert_allclose(
-        gradients[0], [((after - network(features)) * direction).sum() / 5e-6 for after in moved], atol=1e-4
-    )

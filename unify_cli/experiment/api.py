@@ -14,7 +14,7 @@ from unify_cli.experiment.trained import Trained
 from unify_cli.instances import Data
 from unify_cli.policies.saved import LEARNED_MODES, Saved
 from unify_cli.problem import Problem
-from unify_cli.training.arena import Arena
+from unify_cli.training.env import BatchEnv
 
 if TYPE_CHECKING:
     import gymnasium
@@ -51,7 +51,7 @@ def make_env(problem: Problem | str, *, config_dir: str | Path | None = None, **
     experiment = _experiment(problem, config_dir, keys)
     if experiment.run.mode not in LEARNED_MODES:
         raise Unsupported(f"mode={experiment.run.mode} learns nothing, so it has no environment.")
-    return UnifyEnv(Arena(experiment.mode, experiment.problem.model(experiment.run.solver), experiment.run.reward))
+    return UnifyEnv(BatchEnv(experiment.mode, experiment.problem.model(experiment.run.solver), experiment.run.reward))
 
 
 def _experiment(problem: Problem | str, config_dir: str | Path | None, keys: dict[str, Any]) -> Experiment:

@@ -11,7 +11,7 @@ from unify_cli.optimization.highs import Limits
 from unify_cli.policies.context import TuningSettings
 from unify_cli.policies.network import ModelSettings
 from unify_cli.settings import Count, Location, Seed, Settings
-from unify_cli.training.arena import Reward
+from unify_cli.training.env import Reward
 
 NAMED = ("use_case", "data", "plant", "trainer", "model")  # `trainer: ppo` is short for `trainer: {name: ppo}`
 SHARED_RULES = [

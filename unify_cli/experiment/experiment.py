@@ -21,22 +21,9 @@ from unify_cli.policies.simple import Constant, Myopic
 from unify_cli.policies.tuning import Tuning
 from unify_cli.settings import choose, parse
 from unify_cli.simulation import Policy
-from unify_cli.training.duals import Duals
-from unify_cli.training.es import Es
-from unify_cli.training.nudge import Nudge
-from unify_cli.training.perturb import Perturb
-from unify_cli.training.sb3 import A2c, Ppo, Sac
+from unify_cli.training.registry import TRAINERS
 from unify_cli.training.trainer import Trainer
 
-TRAINERS: dict[str, type[Trainer]] = {
-    "a2c": A2c,
-    "ppo": Ppo,
-    "sac": Sac,
-    "es": Es,
-    "perturb": Perturb,
-    "duals": Duals,
-    "nudge": Nudge,
-}
 BASELINES: dict[str, Callable[[Context], Policy]] = {
     "oracle": Oracle,
     "myopic": Myopic,

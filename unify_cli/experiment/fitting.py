@@ -64,7 +64,7 @@ def fit(
                 keep(so_far())
 
         training = Training(mode, trainer, run.reward, run.solver, run.seed, progress)
-        trainer.train(training)
+        training.run()
         progress(trainer.steps, training.best)
         history.modes[name], history.checkpoints[name] = mode, training.checkpoints
 

@@ -7,7 +7,7 @@ import numpy as np
 from unify_cli.arrays import Array, Arrays
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.model import StageModel
-from unify_cli.policies.network import ModelSettings, Network
+from unify_cli.policies.network import Frozen, ModelSettings
 from unify_cli.policies.sequential import Sequential
 from unify_cli.problem import Problem
 from unify_cli.simulation import Decide
@@ -35,6 +35,6 @@ class AllAtOnce(Sequential):
         view = View(instances, (), np.repeat(np.arange(len(instances)), self.slots), steps, {})
         return self.features(view).reshape(len(instances), -1)
 
-    def decider(self, model: StageModel, instances: Instances, network: Network) -> Decide:
+    def decider(self, model: StageModel, instances: Instances, network: Frozen) -> Decide:
         plan = network(self.observe_instances(instances)).reshape(len(instances), self.slots, -1)
         return lambda view: self.act(model, view, plan[view.rows, np.minimum(view.clock, self.slots - 1)])

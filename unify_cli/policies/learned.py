@@ -10,7 +10,7 @@ from unify_cli.errors import InputError
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.model import Decision, StageModel
 from unify_cli.parameters import FromView
-from unify_cli.policies.network import FeatureScale, ModelSettings, Network
+from unify_cli.policies.network import FeatureScale, Frozen, ModelSettings
 from unify_cli.problem import Problem
 from unify_cli.simulation import Decide, Policy
 
@@ -88,7 +88,7 @@ class Mode:
         """The decision for one step's share of an action."""
         raise NotImplementedError
 
-    def decider(self, model: StageModel, instances: Instances, network: Network) -> Decide:
+    def decider(self, model: StageModel, instances: Instances, network: Frozen) -> Decide:
         return lambda view: self.act(model, view, network(self.observe(view)))
 
 
@@ -99,7 +99,7 @@ def everything_in_view(view: View) -> Array:
 @dataclass
 class Learned(Policy):
     mode: Mode
-    network: Network
+    network: Frozen
 
     def __post_init__(self) -> None:
         self.may_fail = self.mode.may_fail

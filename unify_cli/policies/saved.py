@@ -16,7 +16,7 @@ from unify_cli.policies.all_at_once import AllAtOnce
 from unify_cli.policies.context import Context
 from unify_cli.policies.direct import PureRl, SafetyLayer
 from unify_cli.policies.learned import Learned, Mode
-from unify_cli.policies.network import ModelSettings, Network
+from unify_cli.policies.network import ModelSettings, load_network
 from unify_cli.policies.planning import Planner, make_planner
 from unify_cli.policies.sequential import Sequential
 from unify_cli.problem import Problem
@@ -96,8 +96,9 @@ class Saved:
         mode = self.config["mode"]
         if mode not in LEARNED_MODES:
             return make_planner(mode, Context(problem, limits, self.config["seed"], self.config["scenarios"]), arrays)
-        network = Network.from_arrays({name.removeprefix("network:"): values for name, values in arrays.items()})
-        return Learned(make_mode(mode, problem, parse(ModelSettings, self.config["model"], "model"), arrays), network)
+        learned = make_mode(mode, problem, parse(ModelSettings, self.config["model"], "model"), arrays)
+        weights = {name.removeprefix("network:"): values for name, values in arrays.items()}
+        return Learned(learned, load_network(weights, problem.network, learned.layer_sizes))
 
     def write(self, path: Path) -> None:
         header = vars(self) | {"members": list(self.members), "format": FORMAT}

@@ -6,6 +6,7 @@ non-zero when shortages are dear, so it is also estimated from the pooled errors
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,8 @@ from unify_cli.arrays import Array, Arrays
 from unify_cli.errors import Unsupported
 from unify_cli.instances import View
 from unify_cli.policies.learned import Mode
-from unify_cli.policies.network import Network
 from unify_cli.policies.sequential import REACH, Sequential
 from unify_cli.settings import Batch, Count, NonNegative, Positive
-from unify_cli.training.descent import Descent
 from unify_cli.training.trainer import Checkpoint, Trainer, Training
 
 ERRORS_PER_POOL = 15_000
@@ -56,9 +55,10 @@ class Duals(Trainer):
 
     def train(self, training: Training) -> None:
         fit = _Fit(self, training)
-        pooled = fit.descend(fit.pooled(), training.new_network(), 0, self.steps // 2)
+        module = training.new_module()
+        pooled = fit.descend(fit.pooled(), module, 0, self.steps // 2)
         training.keep(pooled)
-        observed = fit.descend(fit.observed, pooled.network, self.steps // 2, self.steps)
+        observed = fit.descend(fit.observed, module, self.steps // 2, self.steps)
         # Validation costs are noisy, so pooling gives way only to a clear gain.
         gain = pooled.costs - observed.costs
         if gain.mean() > 2 * gain.std() / math.sqrt(len(gain)):
@@ -75,7 +75,9 @@ class _Fit:
         self.outcomes = {name: self.train.outcome[name][:, 0] for name in self.problem.hidden}
         self.mean, self.spread = self.mode.expected(self.features)
 
-    def descend(self, saving: Saving, network: Network, start: int, stop: int) -> Checkpoint:
+    def descend(self, saving: Saving, module: Any, start: int, stop: int) -> Checkpoint:
+        from unify_cli.training.optimiser import Optimiser, array, tensor
+
         training, settings = self.training, self.settings
         observing = saving == self.observed
         per_update = settings.batch * (1 + observing)
@@ -83,22 +85,22 @@ class _Fit:
         restraint = 0.0 if observing else settings.restraint
         updates = max(math.ceil((stop - start) / per_update), 1)
         rate = settings.learning_rate * max(300 / updates, 1) ** 0.5  # a short run has as far to go
-        descent = Descent(network, rate / 4 if start else rate, updates)
+        optimiser = Optimiser(module, rate / 4 if start else rate, updates)
         every = math.ceil(2 * updates / settings.checks)
         for update in range(1, updates + 1):
             rows = training.rng.integers(len(self.train), size=settings.batch)
             rows = rows[np.argsort(self.mean[rows].sum(axis=1))]  # alike rows in turn: each solve warms the next
             view = self._view(rows)
-            layers = descent.network.layers(self.features[rows])
-            inputs = self.problem.stage_inputs(view) | self.mode.virtual(view, layers[-1])
+            action = module(tensor(self.features[rows]))
+            inputs = self.problem.stage_inputs(view) | self.mode.virtual(view, array(action))
             found = training.model.slopes(inputs)
             duals = self.layout.pack(found, len(rows))
-            saved = saving(rows, found | inputs, layers[-1])
+            saved = saving(rows, found | inputs, array(action))
             cost = np.where(abs(duals) > 1e-9, duals, restraint * duals.mean()) - saved
-            descent.backpropagate(layers, cost * self.spread[rows] / self.spread.mean())
+            optimiser.step_along(action, cost * self.spread[rows] / self.spread.mean())
             steps = start + update * per_update
             if update % every == 0 or update == updates:
-                checkpoint = training.validate(steps, descent.network)
+                checkpoint = training.validate(steps, module)
                 if start == 0:
                     training.keep(checkpoint)
             training.progress(steps, training.best)

@@ -1,4 +1,12 @@
-"""Mirrored perturbations of the action itself, backpropagated. For episodes of one action."""
+"""Mirrored perturbations of the action itself, for episodes of one action.
+
+With the network's action a, normal noise e and the reward R, the gradient of the smoothed reward by the action is
+
+    E[(R(a + sigma e) - R(a - sigma e)) e] / (2 sigma),
+
+the score-function estimator (Williams, 1992) with mirrored samples. Autograd carries it back to the weights. It needs
+only the cost's value, so it serves a cost function of any form.
+"""
 
 import math
 
@@ -8,11 +16,12 @@ from unify_cli.arrays import take
 from unify_cli.policies.all_at_once import AllAtOnce
 from unify_cli.policies.learned import Mode
 from unify_cli.settings import Batch, Count, NonNegative, Positive
-from unify_cli.training.descent import Descent
 from unify_cli.training.trainer import Trainer, Training
 
 
 class Perturb(Trainer):
+    """Try each action with noise added and subtracted, and move towards the better side."""
+
     name: str = "perturb"
     steps: Count = 60_000
     pairs: Batch = 64
@@ -21,23 +30,29 @@ class Perturb(Trainer):
     weight_decay: NonNegative = 0.0
 
     def refusal(self, mode: Mode) -> str | None:
+        """It serves episodes of one action."""
         if mode.problem.one_stage or isinstance(mode, AllAtOnce):
             return None
         return "it needs one action per episode, as with one stage or mode=all-at-once"
 
     def train(self, training: Training) -> None:
-        arena, rng = training.arena, training.rng
-        per_update = 2 * self.pairs * arena.instances.horizon
+        """Each update tries `pairs` instances twice."""
+        from unify_cli.training.optimiser import Optimiser, array, tensor  # brings PyTorch
+
+        env, rng = training.env, training.rng
+        per_update = 2 * self.pairs * env.instances.horizon
         updates = math.ceil(self.steps / per_update)
-        descent = Descent(training.new_network(), self.learning_rate, updates, self.weight_decay)
+        module = training.new_module()
+        optimiser = Optimiser(module, self.learning_rate, updates, self.weight_decay)
         twice = np.repeat(np.arange(self.pairs), 2)  # side by side, so that each solve warms the next
-        sign = np.resize([1.0, -1.0], 2 * self.pairs)[:, None]
-        training.reached(0, lambda: descent.network)
-        for update in range(updates):
-            rows, state = arena.draw(self.pairs, rng)
-            arena.reset(rows[twice], take(state, twice))
-            layers = descent.network.layers(arena.observe()[::2])
-            noise = rng.standard_normal((self.pairs, arena.action_size))
-            reward, _ = arena.step(layers[-1].reshape(self.pairs, -1)[twice] + self.sigma * sign * noise[twice])
-            descent.backpropagate(layers, (reward[1::2] - reward[::2])[:, None] * noise)
-            training.reached((update + 1) * per_update, lambda: descent.network)
+        sign = np.tile([1.0, -1.0], self.pairs)[:, None]
+        training.reached(0, module)
+        for update in range(1, updates + 1):
+            rows, state = env.draw(self.pairs, rng)
+            env.reset(rows[twice], take(state, twice))
+            action = module(tensor(env.observe()[::2]))
+            noise = rng.standard_normal((self.pairs, env.action_size))
+            reward, _ = env.step(array(action)[twice] + self.sigma * sign * noise[twice])
+            extra_cost = reward[1::2] - reward[::2]  # of adding the noise, over subtracting it
+            optimiser.step_along(action, extra_cost[:, None] * noise)
+            training.reached(update * per_update, module)

@@ -1,67 +1,58 @@
-"""A2C, PPO and SAC from Stable-Baselines3, which is imported only when one of them trains."""
+"""The settings of A2C, PPO and SAC, which Stable-Baselines3 runs.
+
+A2C: Mnih et al., 2016. PPO: Schulman et al., 2017. SAC: Haarnoja et al., 2018. Each learns a normal distribution of
+actions around the network's output, and the saved policy takes its centre. The library is slow to import, so
+everything that touches it is in `sb3_adapter.py`, which is imported only when one of these trains.
+"""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
-from unify_cli.policies.network import Network
 from unify_cli.settings import Batch, Count, NonNegative, Positive, Share
-from unify_cli.training.trainer import Trainer, Training, diverged
+from unify_cli.training.trainer import Trainer, Training
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from torch import nn
+
+REPLAY_NUMBERS = 50_000_000  # the most that SAC's replay buffer holds
 
 
 class Sb3Trainer(Trainer):
+    """What the three algorithms share."""
+
+    output: ClassVar[str] = "clip"  # how the algorithm keeps its actions within -1 to 1
+
     envs: Batch = 256
     learning_rate: Positive = 0.003
     anneal: bool = True  # the learning rate falls to zero
     discount: Share = 1.0
 
-    def algorithm(self, env: Any, widths: list[int], seed: int) -> Any:
+    def algorithm(self, training: Training, actor: "nn.Module") -> "BaseAlgorithm":
+        """The library's algorithm, set up to train this actor."""
         raise NotImplementedError
-
-    def actor(self, algorithm: Any) -> Network:
-        raise NotImplementedError
-
-    def shared(self, seed: int) -> dict[str, Any]:
-        rate = self.learning_rate
-        schedule = (lambda left: rate * max(left, 0.01)) if self.anneal else rate
-        return {"learning_rate": schedule, "gamma": self.discount, "seed": seed, "device": "cpu"}
 
     def train(self, training: Training) -> None:
-        import torch
-        from stable_baselines3.common.logger import Logger
+        """Let the library train the module, and validate it between updates."""
+        from unify_cli.training.sb3_adapter import learn
 
-        from unify_cli.training.vec_env import UnifyVecEnv
+        actor = training.new_module()
+        learn(self.algorithm(training, actor), training, actor, self.output)
 
-        torch.set_num_threads(1)  # the networks are too small to gain from more
-        arena = training.arena
-        algorithm = self.algorithm(
-            UnifyVecEnv(arena, self.envs, training.rng), training.mode.settings.widths, training.seed
-        )
-        algorithm.set_logger(Logger(None, []))  # the default one makes a folder
-        solves = arena.instances.horizon if arena.planned is not None else 1
-        update = algorithm.train
+    def _arguments(self, training: Training) -> dict[str, Any]:
+        """They hold no seed, because `training` has seeded the generators and will restore them."""
+        from unify_cli.training.sb3_adapter import Sb3Env
 
-        def update_and_check(*args: Any, **kwargs: Any) -> None:
-            try:
-                update(*args, **kwargs)
-            except ValueError as error:  # PyTorch's distributions refuse NaN
-                raise diverged() from error
-            if not all(parameter.isfinite().all() for parameter in algorithm.policy.parameters()):
-                raise diverged()
-            training.reached(algorithm.num_timesteps * solves, lambda: self.actor(algorithm))
+        def learning_rate(share_left: float) -> float:
+            return self.learning_rate * max(share_left, 0.01) if self.anneal else self.learning_rate
 
-        algorithm.train = update_and_check
-        training.reached(0, lambda: self.actor(algorithm))
-        try:
-            algorithm.learn(math.ceil(self.steps / solves), log_interval=None)
-        except ValueError as error:
-            if "distribution" not in str(error):
-                raise
-            raise diverged() from error
+        env = Sb3Env(training.env, self.envs, training.rng)
+        return {"env": env, "learning_rate": learning_rate, "gamma": self.discount, "device": "cpu"}
 
 
 class OnPolicy(Sb3Trainer):
+    """What A2C and PPO share."""
+
     rollout: Batch = 16  # steps of each environment between updates
     gae_lambda: Share = 0.9
     initial_std: Positive = 0.3
@@ -69,79 +60,76 @@ class OnPolicy(Sb3Trainer):
     # SB3 clips actor and critic together, so with unscaled rewards the critic leaves the actor no gradient.
     largest_gradient: Positive | None = 0.5
 
-    def arguments(self, env: Any, widths: list[int], seed: int) -> dict[str, Any]:
-        import torch
+    def _on_policy_arguments(self, training: Training, actor: "nn.Module") -> dict[str, Any]:
+        from unify_cli.training.sb3_adapter import ActorCritic
 
-        # The critic keeps its hidden layers when the actor has none.
-        policy = {"net_arch": {"pi": widths, "vf": widths or [32, 32]}, "activation_fn": torch.nn.Tanh}
-        one_action = env.arena.planned is not None or env.arena.problem.one_stage
-        return self.shared(seed) | {
-            "n_steps": 1 if one_action else self.rollout,
+        critic_widths = training.mode.settings.widths or [32, 32]  # also when the actor has no hidden layer
+        return self._arguments(training) | {
+            "policy": ActorCritic,
+            "policy_kwargs": {"actor": actor, "widths": critic_widths, "log_std_init": math.log(self.initial_std)},
+            "n_steps": 1 if training.env.one_action else self.rollout,
             "gae_lambda": self.gae_lambda,
             "ent_coef": self.entropy,
             "max_grad_norm": self.largest_gradient or math.inf,
-            "policy_kwargs": policy | {"log_std_init": math.log(self.initial_std)},
         }
-
-    def actor(self, algorithm: Any) -> Network:
-        return _exported([*algorithm.policy.mlp_extractor.policy_net, algorithm.policy.action_net], "clip")
 
 
 class A2c(OnPolicy):
+    """Advantage actor-critic, the paper's trainer."""
+
     name: str = "a2c"
     normalise_advantage: bool = True
 
-    def algorithm(self, env: Any, widths: list[int], seed: int) -> Any:
+    def algorithm(self, training: Training, actor: "nn.Module") -> "BaseAlgorithm":
+        """A2C with Adam, as in the paper."""
         from stable_baselines3 import A2C
 
-        arguments = self.arguments(env, widths, seed)
-        normalise = self.normalise_advantage and self.envs * arguments["n_steps"] > 1
-        return A2C("MlpPolicy", env, use_rms_prop=False, normalize_advantage=normalise, **arguments)
+        arguments = self._on_policy_arguments(training, actor)
+        samples = self.envs * arguments["n_steps"]
+        return A2C(use_rms_prop=False, normalize_advantage=self.normalise_advantage and samples > 1, **arguments)
 
 
 class Ppo(OnPolicy):
+    """Proximal policy optimisation."""
+
     name: str = "ppo"
     epochs: Count = 4
     minibatches: Count = 4
 
-    def algorithm(self, env: Any, widths: list[int], seed: int) -> Any:
+    def algorithm(self, training: Training, actor: "nn.Module") -> "BaseAlgorithm":
+        """PPO, with minibatches of equal size."""
         from stable_baselines3 import PPO
 
-        arguments = self.arguments(env, widths, seed)
-        size = self.envs * arguments["n_steps"]
-        batch = size // math.gcd(size, self.minibatches)
-        return PPO("MlpPolicy", env, n_epochs=self.epochs, batch_size=batch, normalize_advantage=batch > 1, **arguments)
+        arguments = self._on_policy_arguments(training, actor)
+        samples = self.envs * arguments["n_steps"]
+        batch = samples // math.gcd(samples, self.minibatches)
+        return PPO(n_epochs=self.epochs, batch_size=batch, normalize_advantage=batch > 1, **arguments)
 
 
 class Sac(Sb3Trainer):
+    """Soft actor-critic."""
+
+    output: ClassVar[str] = "tanh"
+
     name: str = "sac"
     steps: Count = 200_000
     envs: Batch = 64
     discount: Share = 0.98
     batch: Batch = 256
 
-    def algorithm(self, env: Any, widths: list[int], seed: int) -> Any:
-        import torch
+    def algorithm(self, training: Training, actor: "nn.Module") -> "BaseAlgorithm":
+        """SAC, with a replay buffer that fits in memory."""
         from stable_baselines3 import SAC
 
-        policy = {"net_arch": {"pi": widths, "qf": [64, 64]}, "activation_fn": torch.nn.Tanh}
-        memory = min(self.steps, 50_000_000 // (2 * env.arena.observation_size + env.arena.action_size))
+        from unify_cli.training.sb3_adapter import SoftActorCritic
+
+        numbers_per_step = 2 * training.env.observation_size + training.env.action_size
         return SAC(
-            "MlpPolicy",
-            env,
-            buffer_size=memory,
+            policy=SoftActorCritic,
+            policy_kwargs={"actor": actor, "widths": [64, 64]},
+            buffer_size=min(self.steps, REPLAY_NUMBERS // numbers_per_step),
             batch_size=self.batch,
             learning_starts=0,
             ent_coef="auto_0.1",
-            policy_kwargs=policy,
-            **self.shared(seed),
+            **self._arguments(training),
         )
-
-    def actor(self, algorithm: Any) -> Network:
-        return _exported([*algorithm.actor.latent_pi, algorithm.actor.mu], "tanh")
-
-
-def _exported(modules: list[Any], output: str) -> Network:
-    layers = [module for module in modules if hasattr(module, "weight")]
-    weights = [np.array(layer.weight.detach().numpy().T, order="C") for layer in layers]
-    return Network(weights, [layer.bias.detach().numpy().copy() for layer in layers], output)

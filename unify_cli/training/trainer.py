@@ -1,9 +1,14 @@
-"""What every trainer gets, and how its checkpoints are judged."""
+"""What every trainer gets, and how its checkpoints are judged.
+
+A trainer may learn from whatever it likes, a relaxation included. What is saved is chosen here, by the real cost of
+exact decisions on the validation instances.
+"""
 
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -11,10 +16,17 @@ from unify_cli.arrays import Array
 from unify_cli.errors import InputError
 from unify_cli.optimization.highs import Limits
 from unify_cli.policies.learned import Learned, Mode
-from unify_cli.policies.network import Network
+from unify_cli.policies.network import Frozen, Network
 from unify_cli.settings import Count, Settings
 from unify_cli.simulation import rollout
-from unify_cli.training.arena import Arena, Reward
+from unify_cli.training.env import BatchEnv, Reward
+from unify_cli.training.relaxation import relaxation_agrees
+
+if TYPE_CHECKING:
+    from torch import nn
+
+# A module, a frozen copy, or a function without arguments that makes either when a check is due.
+Candidate: TypeAlias = "nn.Module | Frozen | Callable[[], nn.Module | Frozen]"
 
 
 class Trainer(Settings):
@@ -29,30 +41,38 @@ class Trainer(Settings):
         return None
 
     def train(self, training: "Training") -> None:
+        """Improve a network, and show it to `training.reached` after each update."""
         raise NotImplementedError
 
 
 @dataclass
 class Checkpoint:
+    """A network at one point of training, with its costs on the validation instances."""
+
     seconds: float
     steps: int
-    costs: Array  # on the validation instances; NaN where one failed
-    network: Network
+    costs: Array  # NaN where an instance failed
+    network: Frozen
     kept: bool = False  # it was the best so far
 
     @property
     def failure_rate(self) -> float:
+        """The share of validation instances on which a constraint was broken."""
         return float(np.isnan(self.costs).mean())
 
     @property
     def validation_cost(self) -> float:
+        """The mean cost of the instances that did not fail."""
         return float(np.nanmean(self.costs)) if self.failure_rate < 1 else np.nan
 
     def beats(self, other: "Checkpoint") -> bool:
+        """Fewer failures win, and then the lower cost."""
         return (self.failure_rate, self.validation_cost) < (other.failure_rate, other.validation_cost)
 
 
 class Training:
+    """One run of a trainer: its problem, models and random generator, and the checkpoints so far."""
+
     def __init__(
         self,
         mode: Mode,
@@ -62,48 +82,108 @@ class Training:
         seed: int,
         progress: Callable[[int, Checkpoint | None], None] = lambda steps, best: None,
     ) -> None:
-        self.mode, self.problem, self.trainer, self.reward, self.seed = mode, mode.problem, trainer, reward, seed
-        self.rng = np.random.default_rng(seed)
-        self.model = self.problem.model(limits, relax=True)
-        self._validation_model = self.problem.model(limits, relax=True)
+        self.mode = mode
+        self.problem = mode.problem
+        self.trainer = trainer
+        self.reward = reward
+        self.limits = limits
+        self.seed = seed
         self.progress = progress
+        self.rng = np.random.default_rng(seed)
+        self.model = self.problem.model(limits, relax=True)  # without integrality: for gradients
+        self.exact = self.problem.model(limits)
         self.checkpoints: list[Checkpoint] = []
         self.best: Checkpoint | None = None
         self.started = time.perf_counter()
+        self._validation_model = self.problem.model(limits)
+        self._env: BatchEnv | None = None
         self._next_check = 0.0
+        self._cleanup = ExitStack()
+        self._isolated = False
 
-    @cached_property
-    def arena(self) -> Arena:
-        return Arena(self.mode, self.model, self.reward)
+    def run(self) -> None:
+        """Train. The policy to save is then in `best`."""
+        with self._cleanup:
+            self.trainer.train(self)
 
-    def new_network(self) -> Network:
-        return Network.initial(self.mode.layer_sizes, self.rng)
+    @property
+    def env(self) -> BatchEnv:
+        """Episodes to learn from by trial and error. They use the relaxation only while it is shown to agree."""
+        if self._env is None:
+            self._env = BatchEnv(self.mode, self.exact, self.reward)
+        return self._env
 
-    def reached(self, steps: int, network: Callable[[], Network]) -> None:
+    def new_module(self, sizes: list[int] | None = None) -> "nn.Module":
+        """A seeded PyTorch module: the problem's own, or else the built-in one, which starts at zero output.
+
+        `sizes` are those of the layers, from the input to the output, by default `mode.layer_sizes`.
+        """
+        from unify_cli.policies import modules  # brings PyTorch
+
+        if not self._isolated:  # until `run` ends
+            self._cleanup.enter_context(modules.isolated(self.seed))
+            self._isolated = True
+        sizes = sizes or self.mode.layer_sizes
+        if self.problem.network is not None:
+            return modules.UserModule(self.problem.network, sizes[0], sizes[-1])
+        return modules.Mlp(Network.initial(sizes, self.rng, self.mode.settings.activation))
+
+    def new_network(self) -> Frozen:
+        """A frozen `new_module`, for trainers that need no gradient. The built-in one imports no PyTorch."""
+        if self.problem.network is not None:
+            return self.frozen(self.new_module())
+        return Network.initial(self.mode.layer_sizes, self.rng, self.mode.settings.activation)
+
+    def frozen(self, network: Candidate) -> Frozen:
+        """A copy of a module with arrays in and out, for rollouts. Further training leaves it as it is."""
+        if hasattr(network, "with_vector"):
+            return network  # type: ignore[return-value]
+        if not hasattr(network, "state_dict"):
+            return self.frozen(network())
+        from unify_cli.policies.modules import freeze
+
+        return freeze(network)  # type: ignore[arg-type]
+
+    def reached(self, steps: int, network: Candidate) -> None:
         """Call this after each update. When a check is due, the network is validated and the best is kept."""
         if steps >= self._next_check or steps >= self.trainer.steps:
             spacing = self.trainer.steps / self.trainer.checks
             self._next_check = (steps // spacing + 1) * spacing
-            checkpoint = self.validate(steps, network())
+            checkpoint = self.validate(steps, network)
             if self.best is None or checkpoint.beats(self.best):
                 self.keep(checkpoint)
+            self._choose_env_model(checkpoint.network)
         self.progress(steps, self.best)
 
-    def validate(self, steps: int, network: Network) -> Checkpoint:
-        if not np.isfinite(network.vector()).all():
+    def validate(self, steps: int, network: Candidate) -> Checkpoint:
+        """Score a network by exact decisions on the validation instances, and add it to the learning curve."""
+        frozen = self.frozen(network)
+        if not np.isfinite(frozen.vector()).all():
             raise diverged()
-        policy = Learned(self.mode, network)
-        costs = rollout(self.problem, self._validation_model, policy, self.problem.split.validation, record=False).cost
-        self.checkpoints.append(Checkpoint(time.perf_counter() - self.started, steps, costs, network))
-        return self.checkpoints[-1]
+        policy = Learned(self.mode, frozen)
+        result = rollout(self.problem, self._validation_model, policy, self.problem.split.validation, record=False)
+        checkpoint = Checkpoint(time.perf_counter() - self.started, steps, result.cost, frozen)
+        self.checkpoints.append(checkpoint)
+        return checkpoint
 
     def keep(self, checkpoint: Checkpoint) -> None:
-        checkpoint.kept, self.best = True, checkpoint
+        """Make this checkpoint, which `validate` returned, the one to save."""
+        checkpoint.kept = True
+        self.best = checkpoint
+
+    def _choose_env_model(self, network: Frozen) -> None:
+        """Until the next check, the episodes use the relaxation if it agrees around this network."""
+        if self._env is None or not self.model.relax or not self.problem.guided.example.structure.integer.any():
+            return
+        rng = np.random.default_rng([self.seed, len(self.checkpoints)])
+        agrees = relaxation_agrees(self.mode, self.exact, self.model, network, rng)
+        self._env.model = self.model if agrees else self.exact
 
 
 class Diverged(InputError):
-    pass
+    """The weights are no longer finite."""
 
 
 def diverged() -> Diverged:
+    """The error to raise when training has diverged."""
     return Diverged("Training diverged: the weights are no longer finite. Lower trainer.learning_rate.")

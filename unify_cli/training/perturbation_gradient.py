@@ -14,12 +14,11 @@ from unify_cli.policies.learned import Mode
 from unify_cli.policies.regression import Regression
 from unify_cli.policies.sequential import Sequential
 from unify_cli.settings import Batch, Count, NonNegative, Positive, Share
-from unify_cli.training.descent import Descent
 from unify_cli.training.duals import stand_in_refusal
 from unify_cli.training.trainer import Trainer, Training
 
 
-class Nudge(Trainer):
+class PerturbationGradient(Trainer):
     name: str = "nudge"
     steps: Count = 20_000
     checks: Count = 4
@@ -39,6 +38,8 @@ class Nudge(Trainer):
         return "it needs stand-ins for cost coefficients, and these enter bounds" if in_bounds else None
 
     def train(self, training: Training) -> None:
+        from unify_cli.training.optimiser import Optimiser, array, tensor
+
         mode, problem, train, rng = training.mode, training.problem, training.problem.split.train, training.rng
         assert isinstance(mode, Sequential)
         features = mode.features(problem.view(train, np.arange(len(train)), np.zeros(len(train), int), {}))
@@ -48,8 +49,9 @@ class Nudge(Trainer):
         sides = np.resize([self.nudge_up, -self.nudge_down], 2 * self.batch)[:, None]
         twice = np.repeat(np.arange(self.batch), 2)  # in turn, so that one solve warms the other
         updates = math.ceil(self.steps / (2 * self.batch))
-        descent = Descent(training.new_network(), self.learning_rate, updates)
-        training.reached(0, lambda: descent.network)
+        module = training.new_module()
+        optimiser = Optimiser(module, self.learning_rate, updates)
+        training.reached(0, module)
         # A dear row matters more. It is drawn more often, and nudged no further than the others.
         for update, rows in enumerate(rng.choice(len(train), (updates, self.batch), p=sizes / sizes.sum()), 1):
             # Blends have the features' mean and covariance, and leave the model fewer gaps to overfit.
@@ -57,12 +59,12 @@ class Nudge(Trainer):
             blend = middle + (features[rows] - middle + share * (features[others] - middle)) / np.hypot(1, share)
             costs = smooth(blend) + rest[rows]
             costs *= sizes.mean() / (abs(costs).mean(axis=1, keepdims=True) + 1e-12)
-            view, layers = problem.view(train, rows[twice], 0 * twice, {}), descent.network.layers(blend)
-            virtual = mode.layout.pack(mode.virtual(view, layers[-1][twice], blend[twice]), len(twice))
+            view, action = problem.view(train, rows[twice], 0 * twice, {}), module(tensor(blend))
+            virtual = mode.layout.pack(mode.virtual(view, array(action)[twice], blend[twice]), len(twice))
             nudged = mode.layout.unpack(virtual + sides * costs[twice])
             slopes = mode.layout.pack(training.model.slopes(problem.stage_inputs(view) | nudged), len(twice))
-            descent.backpropagate(layers, (slopes[::2] - slopes[1::2]) * mode.expected(blend)[1])
-            training.reached(update * len(twice), lambda: descent.network)
+            optimiser.step_along(action, (slopes[::2] - slopes[1::2]) * mode.expected(blend)[1])
+            training.reached(update * len(twice), module)
 
 
 def _regression(features: Array, real: Array) -> Callable[[Array], Array]:
