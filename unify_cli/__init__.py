@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from unify_cli.experiment.api import load, make_env, train
     from unify_cli.experiment.trained import Trained
     from unify_cli.forecast import Forecaster
-    from unify_cli.instances import Data, Instances, Split, View
+    from unify_cli.instances import Instances, View
     from unify_cli.optimization.model import Decision, StageModel
     from unify_cli.optimization.stage import Stage
     from unify_cli.optimization.two_stage import TwoStage
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from unify_cli.results.results import Findings, Results, interval
     from unify_cli.settings import Count, Location, NonNegative, Positive, Settings, Share
     from unify_cli.simulation import Decide, Policy, evaluate, rollout
+    from unify_cli.split import Data, Split
     from unify_cli.training.descent import Descent
     from unify_cli.training.optimiser import Optimiser, array, tensor
     from unify_cli.training.trainer import Trainer, Training
@@ -39,7 +40,8 @@ _MODULES = {
     "experiment.api": "load make_env train",
     "experiment.trained": "Trained",
     "forecast": "Forecaster",
-    "instances": "Data Instances Split View",
+    "instances": "Instances View",
+    "split": "Data Split",
     "optimization.model": "Decision StageModel",
     "optimization.stage": "Stage",
     "optimization.two_stage": "TwoStage",

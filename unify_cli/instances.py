@@ -2,14 +2,12 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays, digest, take
 from unify_cli.errors import InputError
-from unify_cli.settings import Count, Seed, Settings, Share
 
 
 class Instances:
@@ -27,11 +25,14 @@ class Instances:
         names: Sequence[Any] | Array | None = None,
         clock: Array | None = None,
         position: Array | None = None,
+        period: Array | None = None,
     ) -> None:
         """`steps` may differ by instance; shorter ones are padded by repeating their last step.
 
         `clock` numbers each step's time of day, where that is not its index. An instance whose
         `position` is one more than its predecessor's starts from the state that this one left.
+        `period` is [instances, 2]: when each begins and ends, in minutes since 1970 UTC. It tells which
+        instances a policy was trained on; without it they are known as rows of these arrays.
         """
         self.known, self.outcome = (
             {name: _checked(name, values, steps) for name, values in (arrays or {}).items()}
@@ -46,6 +47,11 @@ class Instances:
         self.names = np.array([str(name) for name in (range(count) if names is None else names)], dtype=str)
         self.clock = np.broadcast_to(np.arange(self.horizon) if clock is None else clock, (count, self.horizon))
         self.position = position
+        self.period = None if period is None else np.asarray(period, float)
+        if self.period is not None and self.period.shape != (count, 2):
+            raise InputError(f"period must give a beginning and an end for each of the {count} instances.")
+        # Parts and changed copies remember the rows that they came from.
+        self.table, self.row = (dict(self.known), dict(self.outcome)), np.arange(count)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -56,6 +62,8 @@ class Instances:
         part.known, part.outcome = take(self.known, rows), take(self.outcome, rows)
         part.lengths, part.names, part.clock = self.lengths[rows], self.names[rows], self.clock[rows]
         part.position = None if self.position is None else self.position[rows]
+        part.period = None if self.period is None else self.period[rows]
+        part.row = self.row[rows]
         return part
 
     def replacing(self, **attributes: Any) -> "Instances":
@@ -174,60 +182,3 @@ class View:
         if name not in arrays:
             raise InputError(f"A policy cannot see {name} here. It can see: {', '.join(arrays)}.")
         return arrays[name]
-
-
-class Data(Settings):
-    """The `data` keys that every use case has."""
-
-    name: str = "generated"
-    seed: Seed = 0
-    split: Literal["random", "chronological", "per-instance"] = "random"
-    test_share: Share = 0.25
-    validation_share: Share = 0.2  # of what is not held out for the test
-    test_instances: Count | None = None  # score only the first so many
-
-
-@dataclass(frozen=True)
-class Split:
-    train: Instances
-    validation: Instances
-    test: Instances
-
-    def __post_init__(self) -> None:
-        for name, part in vars(self).items():
-            if not len(part):
-                raise InputError(
-                    f"The split leaves no {name} instances. Give more data, or change data.split, "
-                    "data.test_share or data.validation_share."
-                )
-
-    @staticmethod
-    def of(instances: Instances, data: Data, held_out: Array | None = None) -> "Split":
-        """Split in order or at random; `held_out` marks the test instances where they are given.
-
-        Equal instances stay on one side.
-        """
-        group = _first_equal(instances)
-        order = np.unique(group)
-        if data.split != "chronological":
-            order = np.random.default_rng(data.seed).permutation(order)
-        if held_out is None:
-            held_out = np.isin(group, order[len(order) - _portion(len(order), data.test_share) :])
-        order = order[~np.isin(order, group[held_out])]
-        cut = len(order) - _portion(len(order), data.validation_share)
-        return Split(
-            instances[np.isin(group, order[:cut])], instances[np.isin(group, order[cut:])], instances[held_out]
-        )
-
-    def fingerprint(self) -> str:
-        return digest(*(part.fingerprint() for part in vars(self).values()))
-
-
-def _portion(count: int, share: float) -> int:
-    return min(count, max(round(count * share), int(share > 0)))
-
-
-def _first_equal(instances: Instances) -> Array:
-    arrays = (instances.known | instances.outcome).values()
-    first: dict[bytes, int] = {}
-    return np.array([first.setdefault(b"".join(a[i].tobytes() for a in arrays), i) for i in range(len(instances))], int)

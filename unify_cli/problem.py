@@ -12,12 +12,13 @@ from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.errors import InputError
 from unify_cli.extensions import Extensions
 from unify_cli.forecast import Forecaster
-from unify_cli.instances import Data, Instances, Split, View
+from unify_cli.instances import Instances, View
 from unify_cli.optimization.compiler import CompiledStage
 from unify_cli.optimization.highs import Limits
 from unify_cli.optimization.model import StageModel
 from unify_cli.optimization.stage import NEXT, Stage
 from unify_cli.parameters import FromView, State, Value, Virtual
+from unify_cli.split import Data, Split
 
 
 @dataclass(eq=False)
@@ -70,7 +71,7 @@ class Problem(Extensions):
     @cached_property
     def split(self) -> Split:
         """The training, validation and test instances. Deciding never asks for them."""
-        return self.data if isinstance(self.data, Split) else Split.of(self.data, Data())
+        return self.data if isinstance(self.data, Split) else Split.of(self.data, Data.default())
 
     def model(self, limits: Limits | None = None, relax: bool = False) -> StageModel:
         """A solver for the stage. It holds state, so each thread needs its own."""

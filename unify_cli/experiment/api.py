@@ -11,9 +11,9 @@ from unify_cli.experiment.experiment import Experiment
 from unify_cli.experiment.fitting import fit
 from unify_cli.experiment.request import Request
 from unify_cli.experiment.trained import Trained
-from unify_cli.instances import Data
 from unify_cli.policies.saved import LEARNED_MODES, Saved
 from unify_cli.problem import Problem
+from unify_cli.split import Data
 from unify_cli.training.env import BatchEnv
 
 if TYPE_CHECKING:

@@ -10,13 +10,13 @@ from tqdm import tqdm
 
 from unify_cli.arrays import Arrays
 from unify_cli.experiment.experiment import Experiment
-from unify_cli.experiment.overlap import seen_in
-from unify_cli.instances import Split
 from unify_cli.policies.learned import Learned, Mode
 from unify_cli.policies.planning import make_planner
 from unify_cli.policies.saved import PerInstance, Saved, make_mode
 from unify_cli.problem import Problem
+from unify_cli.seen import Seen
 from unify_cli.simulation import Policy
+from unify_cli.split import Split
 from unify_cli.training.trainer import Checkpoint, Training
 
 TRAINING_DRAWS, VALIDATION_DRAWS = 100, 10  # realisations of one instance, in the per-instance protocol
@@ -47,7 +47,7 @@ def fit(
     history = History()
     described = experiment.config(), Saved.layout_of(problem, run.mode), dict(problem.facts)
     request = json.loads(json.dumps(experiment.request.label_keys, default=str))
-    seen = [] if experiment.per_instance else seen_in(problem.split)
+    seen = Seen() if experiment.per_instance else Seen.in_training(problem.split)
 
     def so_far() -> Saved:
         return Saved(*described, members, time.perf_counter() - started, request, seen)

@@ -7,12 +7,13 @@ from typing import Any, cast
 
 from unify_cli.errors import InputError
 from unify_cli.experiment.config import Run, apply_rules, flatten, overridden
-from unify_cli.experiment.overlap import without_seen
 from unify_cli.experiment.use_case import RESERVED, UseCase
-from unify_cli.instances import Data, Instances, Split
+from unify_cli.instances import Instances
 from unify_cli.policies.saved import Saved
 from unify_cli.problem import Problem
+from unify_cli.seen import Seen, without_seen
 from unify_cli.settings import Settings, parse
+from unify_cli.split import Data, Split
 
 
 class Request:
@@ -24,7 +25,7 @@ class Request:
         self.label_keys = self.keys  # what tells this run from others in a report
         self.asks_for_baselines = "baselines" in self.keys
         self.given = problem
-        self.seen: Sequence[int] = ()
+        self.seen = Seen()
         self.use_case = None if problem else UseCase.find(self.keys.get("use_case.name", "ems"), config_dirs)
         config = apply_rules(self.keys, self.use_case.spec.get("rules", []) if self.use_case else [])
         self.run = parse(Run, config)

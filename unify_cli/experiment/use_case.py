@@ -17,9 +17,9 @@ from pydantic import create_model
 
 from unify_cli.arrays import digest
 from unify_cli.errors import InputError
-from unify_cli.instances import Data
 from unify_cli.locations import CONF, PACKAGE
 from unify_cli.settings import Settings, choose, parse
+from unify_cli.split import Data
 
 GROUPS = ("data", "plant")  # parameters of a build function that are config groups of their own
 RESERVED = ("name", "build", "decide", "rules")

@@ -10,6 +10,7 @@ from unify_cli import storage
 from unify_cli.arrays import Arrays, digest
 from unify_cli.errors import InputError
 from unify_cli.instances import Instances
+from unify_cli.migration import FORMAT, FROM_FORMAT_1, Stored
 from unify_cli.optimization.highs import Limits
 from unify_cli.optimization.model import StageModel
 from unify_cli.policies.all_at_once import AllAtOnce
@@ -20,10 +21,10 @@ from unify_cli.policies.network import ModelSettings, load_network
 from unify_cli.policies.planning import Planner, make_planner
 from unify_cli.policies.sequential import Sequential
 from unify_cli.problem import Problem
+from unify_cli.seen import Seen
 from unify_cli.settings import parse
 from unify_cli.simulation import Decide, Policy
 
-FORMAT = 1
 LEARNED_MODES = {mode.name: mode for mode in (Sequential, AllAtOnce, SafetyLayer, PureRl)}
 
 
@@ -56,7 +57,7 @@ class Saved:
     members: dict[str, Arrays]  # by instance, or one under "" for all
     train_seconds: float
     request: dict[str, Any] = field(default_factory=dict)  # the keys that were given
-    seen: list[int] = field(default_factory=list)  # marks of the instances that it was trained or chosen on
+    seen: Seen = field(default_factory=Seen)  # the instances that it was trained or chosen on
 
     @staticmethod
     def arrays_of(policy: Learned | Planner) -> Arrays:
@@ -101,34 +102,48 @@ class Saved:
         return Learned(learned, load_network(weights, problem.network, learned.layer_sizes))
 
     def write(self, path: Path) -> None:
-        header = vars(self) | {"members": list(self.members), "format": FORMAT}
-        arrays = {
-            f"{i}/{name}": values for i, member in enumerate(self.members.values()) for name, values in member.items()
-        }
-        storage.write_arrays(path, header | {"checksum": _checksum(arrays)}, arrays)
+        """Write the policy file."""
+        arrays = _prefixed("seen", self.seen.arrays())
+        for index, member in enumerate(self.members.values()):
+            arrays |= _prefixed(str(index), member)
+        header = {name: value for name, value in vars(self).items() if name != "seen"}
+        header |= {"members": list(self.members), "format": FORMAT, "checksum": _checksum(arrays)}
+        storage.write_arrays(path, header, arrays)
 
     @staticmethod
     def read(path: Path) -> "Saved":
-        """From a policy file, or the run folder that holds it."""
+        """From a policy file, or the run folder that holds it. An earlier format is brought up to date."""
         path = path / "policy.npz" if path.is_dir() else path
         header, arrays = storage.read_arrays(path)
         version = header.pop("format", None)
         if isinstance(version, int) and version > FORMAT:
             raise InputError(f"{path} has format {version}, and this unify reads up to {FORMAT}. Upgrade unify.")
-        intact = header.pop("checksum", None) == _checksum(arrays)
+        damaged = InputError(f"{path} is damaged or is not a saved policy.")
+        if version not in (1, FORMAT) or header.pop("checksum", None) != _checksum(arrays):
+            raise damaged
         try:
-            members = {
-                name: {key.split("/", 1)[1]: values for key, values in arrays.items() if key.startswith(f"{i}/")}
-                for i, name in enumerate(header["members"])
-            }
-            header["members"] = members
-            saved = Saved(**header)
-            complete = bool(members) and {"mode", "model", "solver", "seed", "use_case"} <= saved.config.keys()
+            members = {name: _below(str(index), arrays) for index, name in enumerate(header["members"])}
+            if version == 1:
+                seen = Seen(marks=np.array(header.get("seen", []), np.int64))
+                for step in FROM_FORMAT_1:
+                    step(Stored(header["config"], header["layout"], header["facts"], members))
+            else:
+                seen = Seen.from_arrays(_below("seen", arrays))
+            saved = Saved(**(header | {"members": members, "seen": seen}))
+            complete = {"mode", "model", "solver", "seed", "use_case"} <= saved.config.keys()
         except (KeyError, TypeError, AttributeError):
-            complete = False
-        if not (intact and version == FORMAT and complete):
-            raise InputError(f"{path} is damaged or is not a saved policy.")
+            raise damaged from None
+        if not members or not complete:
+            raise damaged
         return saved
+
+
+def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{name}": values for name, values in arrays.items()}
+
+
+def _below(prefix: str, arrays: Arrays) -> Arrays:
+    return {key.partition("/")[2]: values for key, values in arrays.items() if key.startswith(f"{prefix}/")}
 
 
 def _checksum(arrays: Arrays) -> str:

@@ -15,6 +15,7 @@ from unify_cli.use_cases.ems.days import PAPER_NOISE, STEPS, DayData, Days, Nois
 class PaperData(DayData):
     name: str = "paper"
     dir: Location
+    equal_are_copies: bool = True  # the authors' file repeats its days
     split: Literal["random", "chronological", "per-instance"] = "random"  # of the days outside the test rows
     noise: Noise | None = None  # type: ignore[assignment]  # by default 0.01, and none on the test days
 
