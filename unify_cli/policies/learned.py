@@ -10,7 +10,9 @@ from unify_cli.errors import InputError
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.model import Decision, StageModel
 from unify_cli.parameters import FromView
-from unify_cli.policies.network import FeatureScale, Frozen, ModelSettings
+from unify_cli.policies.context import Context
+from unify_cli.policies.fallback import fallback_policy
+from unify_cli.policies.network import Fallback, FeatureScale, Frozen, ModelSettings
 from unify_cli.problem import Problem
 from unify_cli.simulation import Decide, Policy
 
@@ -99,10 +101,13 @@ def everything_in_view(view: View) -> Array:
 @dataclass
 class Learned(Policy):
     mode: Mode
-    network: Frozen
+    network: Frozen | Fallback
 
     def __post_init__(self) -> None:
         self.may_fail = self.mode.may_fail
 
     def start(self, model: StageModel, instances: Instances) -> Decide:
+        if isinstance(self.network, Fallback):
+            simple = fallback_policy(self.network, Context(self.mode.problem, model.limits))
+            return simple.start(model, instances)
         return self.mode.decider(model, instances, self.network)

@@ -167,6 +167,21 @@ class Network:
         return Network(weights, biases, str(arrays["output"]), str(arrays.get("activation", "tanh")))
 
 
+@dataclass(frozen=True)
+class Fallback:
+    """Stands where a network would, when `myopic` or `constant` did better on validation. See `fallback.py`."""
+
+    baseline: str
+    values: Array | None = None  # those of `constant`
+
+    def arrays(self) -> Arrays:
+        """What `load_network` needs."""
+        arrays = {"fallback": np.array(self.baseline)}
+        if self.values is not None:
+            arrays["constant"] = self.values
+        return arrays
+
+
 def split_vector(vector: Array, shapes: list[tuple[int, ...]]) -> list[Array]:
     """Cut the last axis into arrays of these shapes."""
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
@@ -174,8 +189,10 @@ def split_vector(vector: Array, shapes: list[tuple[int, ...]]) -> list[Array]:
     return [part.reshape((*vector.shape[:-1], *shape)) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def load_network(arrays: Arrays, factory: ModuleFactory | None, sizes: list[int]) -> Frozen:
+def load_network(arrays: Arrays, factory: ModuleFactory | None, sizes: list[int]) -> Frozen | Fallback:
     """A network from its `arrays`. A file holds no code, so a user's module is built anew by `factory`."""
+    if "fallback" in arrays:
+        return Fallback(str(arrays["fallback"]), arrays.get("constant"))
     if "weights:0" in arrays:
         return Network.from_arrays(arrays)
     if factory is None:

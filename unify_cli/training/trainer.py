@@ -1,7 +1,7 @@
 """What every trainer gets, and how its checkpoints are judged.
 
 A trainer may learn from whatever it likes, a relaxation included. What is saved is chosen here, by the real cost of
-exact decisions on the validation instances.
+exact decisions on the validation instances. The neutral and the best constant policy compete too.
 """
 
 import time
@@ -15,8 +15,11 @@ import numpy as np
 from unify_cli.arrays import Array
 from unify_cli.errors import InputError
 from unify_cli.optimization.highs import Limits
+from unify_cli.policies.context import Context
+from unify_cli.policies.fallback import fit_fallbacks
 from unify_cli.policies.learned import Learned, Mode
-from unify_cli.policies.network import Frozen, Network
+from unify_cli.policies.network import Fallback, Frozen, Network
+from unify_cli.policies.sequential import Sequential
 from unify_cli.settings import Count, Settings
 from unify_cli.simulation import rollout
 from unify_cli.training.env import BatchEnv, Reward
@@ -52,7 +55,7 @@ class Checkpoint:
     seconds: float
     steps: int
     costs: Array  # NaN where an instance failed
-    network: Frozen
+    network: Frozen | Fallback
     kept: bool = False  # it was the best so far
 
     @property
@@ -105,6 +108,10 @@ class Training:
         """Train. The policy to save is then in `best`."""
         with self._cleanup:
             self.trainer.train(self)
+        for network in self._simple_policies():
+            checkpoint = self._score(self.trainer.steps, network)
+            if self.best is None or checkpoint.beats(self.best):
+                self.keep(checkpoint)
 
     @property
     def env(self) -> BatchEnv:
@@ -149,10 +156,11 @@ class Training:
         if steps >= self._next_check or steps >= self.trainer.steps:
             spacing = self.trainer.steps / self.trainer.checks
             self._next_check = (steps // spacing + 1) * spacing
-            checkpoint = self.validate(steps, network)
+            frozen = self.frozen(network)
+            checkpoint = self.validate(steps, frozen)
             if self.best is None or checkpoint.beats(self.best):
                 self.keep(checkpoint)
-            self._choose_env_model(checkpoint.network)
+            self._choose_env_model(frozen)
         self.progress(steps, self.best)
 
     def validate(self, steps: int, network: Candidate) -> Checkpoint:
@@ -160,9 +168,7 @@ class Training:
         frozen = self.frozen(network)
         if not np.isfinite(frozen.vector()).all():
             raise diverged()
-        policy = Learned(self.mode, frozen)
-        result = rollout(self.problem, self._validation_model, policy, self.problem.split.validation, record=False)
-        checkpoint = Checkpoint(time.perf_counter() - self.started, steps, result.cost, frozen)
+        checkpoint = self._score(steps, frozen)
         self.checkpoints.append(checkpoint)
         return checkpoint
 
@@ -170,6 +176,21 @@ class Training:
         """Make this checkpoint, which `validate` returned, the one to save."""
         checkpoint.kept = True
         self.best = checkpoint
+
+    def _score(self, steps: int, network: Frozen | Fallback) -> Checkpoint:
+        policy = Learned(self.mode, network)
+        result = rollout(self.problem, self._validation_model, policy, self.problem.split.validation, record=False)
+        return Checkpoint(time.perf_counter() - self.started, steps, result.cost, network)
+
+    def _simple_policies(self) -> list[Frozen | Fallback]:
+        """What a trained policy must beat. They stay out of the learning curve, which shows the trainer's work."""
+        if not isinstance(self.mode, Sequential):  # the other modes have no virtual parameter to hold still
+            return []
+        simple: list[Frozen | Fallback] = [*fit_fallbacks(Context(self.problem, self.limits))]
+        if self.problem.stand_ins:  # at zero output each is its forecast
+            inputs, *_, outputs = self.mode.layer_sizes
+            simple.append(Network([np.zeros((inputs, outputs))], [np.zeros(outputs)]))
+        return simple
 
     def _choose_env_model(self, network: Frozen) -> None:
         """Until the next check, the episodes use the relaxation if it agrees around this network."""
