@@ -7,10 +7,10 @@ from helpers import pulp_solve, stage_model
 from scipy import optimize, sparse
 
 from unify_cli import InputError, Stage
-from unify_cli.optimization import branching
 from unify_cli.optimization.highs import Limits, Status, solve_integer
 from unify_cli.optimization.program import Structure
-from unify_cli.optimization.solver import Solver
+from unify_cli.optimization.simplex import batch
+from unify_cli.optimization.solver import ProgramSolver, Solver
 
 BOUNDS = [(0, None), (0, 3), (-2, 2), (None, 1), (None, None), (1, 1)]
 
@@ -147,17 +147,17 @@ def covering(seed, kind):
 
 
 @pytest.mark.parametrize("kind", ["whole", "cents", "anything"])
-@pytest.mark.parametrize("nodes", [1, branching.MOST_NODES])
+@pytest.mark.parametrize("nodes", [1, batch.MOST_NODES])
 def test_branching_finds_the_optima_that_scipy_does_or_hands_over(monkeypatch, kind, nodes):
-    outcomes, search = [], branching.Branching.solve
-    monkeypatch.setattr(branching, "MOST_NODES", nodes)
-    monkeypatch.setattr(branching.Branching, "solve", lambda *given: outcomes.append(search(*given)) or outcomes[-1])
+    handed, with_highs = [], ProgramSolver._with_highs
+    monkeypatch.setattr(batch, "MOST_NODES", nodes)
+    monkeypatch.setattr(ProgramSolver, "_with_highs", lambda *given: handed.append(with_highs(*given)))
     for seed in range(8):
         cost, solve, optimum = covering(seed, kind)
         found = solve(np.arange(6))
         assert (found.status == Status.OPTIMAL).all() and not found.gap.any()
         np.testing.assert_allclose(cost @ found.x, [optimum(column) for column in range(6)], atol=1e-4)
-    assert sum((outcome is None) == (nodes == 1) for outcome in outcomes) > 3
+    assert len(handed) > 3 if nodes == 1 else len(handed) < 24
 
 
 def test_tied_integer_optima_do_not_depend_on_earlier_solves():

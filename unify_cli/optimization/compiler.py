@@ -9,7 +9,6 @@ from scipy import sparse
 
 from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.errors import InputError, Unsupported
-from unify_cli.optimization.presolve import with_ranges
 from unify_cli.optimization.program import Affine, Matrix, Program
 from unify_cli.optimization.stage import Snapshot, Stage, snapshot
 
@@ -36,7 +35,6 @@ class CompiledStage:
         self.example = snapshot(self.build(example))
         self.controls = self.example.controls
         self.reason = ""
-        self._variants: dict[tuple[str, ...] | None, Program] = {}
         self.program: Program | None = None
         try:
             self.program = _Probe(self).program()
@@ -67,12 +65,13 @@ class CompiledStage:
             return self
         return CompiledStage(self.function, ranges, self._example_inputs, self.whole)
 
-    def variant(self, fixed: tuple[str, ...] | None) -> Program:
-        """The program ready to solve, or to settle with these controls fixed. All solvers share it."""
-        if fixed not in self._variants:
-            program = self.require_program("This method")
-            self._variants[fixed] = with_ranges(program if fixed is None else program.settling(fixed))
-        return self._variants[fixed]
+    def program_at(self, inputs: Arrays) -> Program:
+        """The stage built for one value of its inputs, as a program whose numbers are constants."""
+        built = snapshot(self.build(inputs))
+        if built.outputs.shapes != self.example.outputs.shapes:
+            raise InputError("The stage's controls, next state and report must keep their names and shapes.")
+        layout = Layout({name: low.shape for name, (low, _) in self.ranges.items()})
+        return assemble(built, layout, np.ones(layout.size), Affine.fixed(numbers_of(built), layout.size))
 
     def require_program(self, method: str) -> Program:
         if self.program is None:

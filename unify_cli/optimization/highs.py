@@ -9,9 +9,13 @@ from scipy import sparse
 
 from unify_cli.arrays import Array
 from unify_cli.optimization.program import Matrix
+from unify_cli.optimization.scaling import cost_unit
 from unify_cli.settings import NonNegative, Positive, Settings
 
 Model = highspy.HighsModelStatus
+
+FEASIBILITY = 1e-6  # how far a solution may break a bound or a row
+LP_OPTIONS = {"presolve": "off", "dual_feasibility_tolerance": 1e-9, "dual_simplex_cost_perturbation_multiplier": 0.0}
 
 # On models of this size, cuts, strong branching and all but the rounding heuristics cost more than they save.
 LEAN_SEARCH = {
@@ -72,8 +76,14 @@ class Highs:
         self.columns = matrix.shape[1]
         self.highs: Any = None
         self._sent = (np.empty(0),) * 3
+        self._cost_unit = 1.0
 
     def solve(self, cost: Array, lower: Array, upper: Array, cold: bool = False) -> tuple[int, Array]:
+        """The status and the solution. Unless `cold`, the solve starts from the last one's basis."""
+        self._cost_unit = cost_unit(cost) if self.hessian is None else 1.0
+        return self._run(cost / self._cost_unit, lower, upper, cold)
+
+    def _run(self, cost: Array, lower: Array, upper: Array, cold: bool) -> tuple[int, Array]:
         if self.highs is None or cold:
             self.highs = _load(self.matrix, cost, lower, upper, None, self.options)
             if self.hessian is not None:
@@ -96,7 +106,7 @@ class Highs:
         status = _STATUS.get(self.highs.getModelStatus(), Status.UNSOLVED)
         if status == Status.OPTIMAL:
             return status, np.array(self.highs.getSolution().col_value)
-        return (status, np.zeros(self.columns)) if cold else self.solve(cost, lower, upper, cold=True)
+        return (status, np.zeros(self.columns)) if cold else self._run(cost, lower, upper, cold=True)
 
     def solve_each(self, cost: Array, lower: Array, upper: Array, cold: bool = False) -> Solution:
         solution = Solution.empty(self.columns, cost.shape[1])
@@ -116,7 +126,7 @@ class Highs:
 
     def duals(self) -> Array:
         solution = self.highs.getSolution()
-        return np.array(solution.col_dual + solution.row_dual)
+        return np.array(solution.col_dual + solution.row_dual) * self._cost_unit
 
     def basic(self) -> Array:
         """The basic columns and rows of the last LP solution."""
@@ -142,7 +152,8 @@ def solve_integer(
 ) -> Solution:
     """One MILP, always from a cold start, so that ties do not depend on earlier solves."""
     stops = {"time_limit": limits.time_limit, "mip_rel_gap": limits.gap}
-    highs = _load(matrix, cost, lower, upper, integer, LEAN_SEARCH | stops)
+    unit = cost_unit(cost)
+    highs = _load(matrix, cost / unit, lower, upper, integer, LEAN_SEARCH | stops)
     if start is not None:  # values of the integers; HiGHS works out the rest
         highs.setSolution(len(start), integer.nonzero()[0], start)
     highs.run()
@@ -158,8 +169,16 @@ def solve_integer(
         x = np.array(highs.getSolution().col_value)
         solution.x[:, 0] = np.where(integer, np.rint(x), x)
         gap = info.objective_function_value - info.mip_dual_bound
-        solution.gap[0] = gap if integer.any() and gap > 1e-6 else 0.0
+        solution.gap[0] = gap * unit if integer.any() and gap > 1e-6 else 0.0
     return solution
+
+
+def feasible(matrix: Matrix, x: Array, lower: Array, upper: Array) -> Array:
+    """Whether each column of `x` keeps the bounds and the rows, to within rounding."""
+    values = np.concatenate([x, matrix @ x])
+    sizes = np.concatenate([abs(x), abs(matrix) @ abs(x)])
+    excess = np.maximum(lower - values, values - upper)
+    return np.asarray((excess <= FEASIBILITY + 1e-9 * abs(values) + 1e-13 * sizes).all(axis=0))
 
 
 _STATUS = {

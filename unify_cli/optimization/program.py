@@ -12,9 +12,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from unify_cli.arrays import Array, Layout, digest
+from unify_cli.arrays import Array, Arrays, Layout, digest
 
 Matrix = Any  # scipy.sparse.csr_array
+
+
+def batch_size(arrays: Arrays) -> int:
+    """The length of the first axis, along which an array of length one is repeated."""
+    return max(map(len, arrays.values()))
 
 
 def fastest(matrix: Matrix) -> Any:
@@ -44,6 +49,10 @@ class Affine:
 
     def __getitem__(self, rows: Any) -> "Affine":
         return Affine(self.slope[rows], self.constant[rows])
+
+    def times(self, factors: Array) -> "Affine":
+        """Each entry multiplied by its factor."""
+        return Affine(sparse.csr_array(sparse.diags_array(factors) @ self.slope), self.constant * factors)
 
     def depends_on(self, inputs: Array) -> Array:
         return np.asarray(abs(self.slope[:, inputs]).sum(axis=1) > 0)
@@ -85,6 +94,14 @@ class Program:
     outputs: Layout  # controls, next states and reported values: `readout` x + `offset`
     readout: Matrix
     offset: Affine
+
+    def points(self, inputs: Arrays) -> Array:
+        """Batch-first inputs, with one row for each problem."""
+        points = np.empty((batch_size(inputs), self.inputs.size))
+        for name, place in self.inputs.slices.items():
+            values = inputs[name]
+            points[:, place] = values.reshape(len(values), -1)
+        return points
 
     def settling(self, controls: Sequence[str]) -> "Program":
         """The least real cost, with these controls tied to further inputs, named `fixed:NAME`."""

@@ -1,5 +1,6 @@
 """The exact Euclidean projection of proposed controls onto a stage's constraints."""
 
+import threading
 from functools import cached_property
 
 import numpy as np
@@ -7,12 +8,17 @@ from scipy import sparse
 
 from unify_cli.arrays import Array, Layout
 from unify_cli.errors import Unsupported
-from unify_cli.optimization.highs import Limits, Solution, Status
+from unify_cli.optimization.exclusive import branch
+from unify_cli.optimization.highs import FEASIBILITY, LP_OPTIONS, Highs, Limits, Solution, Status, feasible
+from unify_cli.optimization.presolve import Presolve
 from unify_cli.optimization.program import Program
-from unify_cli.optimization.solver import Solver
+from unify_cli.optimization.reuse import Reuse
+from unify_cli.optimization.solver import ProgramSolver, Solver
 
 
 class Projection:
+    """Finds the feasible controls that lie nearest to wanted ones."""
+
     def __init__(self, program: Program, controls: list[str], limits: Limits) -> None:
         self.program, self.limits = program, limits
         self.controls = Layout({name: program.outputs.shapes[name] for name in controls})
@@ -24,41 +30,65 @@ class Projection:
                 "safety-layer needs a quadratic program with integers here, which HiGHS cannot solve. "
                 "It serves stages without integers, and stages whose controls are all integer variables."
             )
-        hessian = None if self.integer else sparse.csr_array(self.readout.T @ self.readout)
-        self.solver = Solver.of(program, limits, hessian=hessian)
+        self._lock = threading.Lock()  # the active sets and the HiGHS object serve one thread at a time
 
     def nearest(self, point: Array, wanted: Array) -> Solution:
-        """The solution's `x` holds the controls."""
+        """Inputs and wanted controls have the batch last. The solution's `x` holds the controls."""
         offset = self.offset(point)
         lower, upper = self.program.lower(point), self.program.upper(point)
         if not self.integer:
-            solution = self.solver.solve(self.readout.T @ (offset - wanted), lower, upper)
+            solution = self._quadratic(self.readout.T @ (offset - wanted), lower, upper)
         elif (upper - lower)[self.readout.indices].max() <= 1:
             # Between two neighbouring whole numbers the squared distance is linear.
             slope = 1 + 2 * (lower[self.readout.indices] + offset - wanted)
-            solution = self.solver.solve(self.readout.T @ slope, lower, upper)
+            solution = self._linear.solve(self.readout.T @ slope, lower, upper)
         else:
             return self._rounded(point, wanted - offset, lower, upper)
         return Solution(self.readout @ solution.x + offset, solution.status, solution.gap)
 
     @cached_property
-    def _fixing(self) -> tuple[Program, Solver]:
-        program = self.program.settling(list(self.controls.shapes))
-        return program, Solver.of(program, self.limits)
+    def _linear(self) -> Solver:
+        return Solver.of(self.program, self.limits)
+
+    @cached_property
+    def _presolved(self) -> tuple[Presolve, Reuse]:
+        presolve = Presolve(self.program.structure.matrix, self.program.equalities())
+        hessian = sparse.csr_array(self.readout.T @ self.readout)
+        return presolve, Reuse(Highs(presolve.matrix, hessian, **LP_OPTIONS))
+
+    def _quadratic(self, cost: Array, lower: Array, upper: Array) -> Solution:
+        presolve, reuse = self._presolved
+        structure = self.program.structure
+
+        def without_pairs(cost: Array, low: Array, high: Array) -> Solution:
+            possible = (low - high <= FEASIBILITY / 2).all(axis=0)
+            if possible.all():
+                return reuse.solve_each(cost, low, np.maximum(low, high))
+            solution = Solution.empty(len(cost), len(possible), Status.INFEASIBLE)
+            solution.put(possible, without_pairs(cost[:, possible], low[:, possible], high[:, possible]))
+            return solution
+
+        with self._lock:
+            solution = branch(without_pairs, structure.exclusive, cost, *presolve.bounds(lower, upper), reuse.hessian)
+        broken = ~feasible(structure.matrix, solution.x, lower, upper) & (solution.status <= Status.UNPROVED)
+        solution.status[broken] = Status.INFEASIBLE
+        return solution
+
+    @cached_property
+    def _fixing(self) -> ProgramSolver:
+        return ProgramSolver(self.program.settling(list(self.controls.shapes)), self.limits)
 
     def _rounded(self, point: Array, wanted: Array, lower: Array, upper: Array) -> Solution:
         """The nearest whole point within the bounds is the projection whenever it is feasible."""
         columns = self.readout.indices
         controls = np.clip(np.rint(wanted), np.ceil(lower[columns]), np.floor(upper[columns])) + self.offset(point)
-        program, solver = self._fixing
-        point = np.vstack([point, controls])
-        solution = solver.solve(program.objective(point), program.lower(point), program.upper(point))
-        if (solution.status > Status.UNPROVED).any():
+        answers = self._fixing.answers(np.vstack([point, controls]).T)
+        if (answers.status > Status.UNPROVED).any():
             raise Unsupported(
                 "safety-layer cannot project these integer controls: rounding breaks a constraint, "
                 "and HiGHS solves no quadratic programs with integers."
             )
-        return Solution(controls, solution.status, solution.gap)
+        return Solution(controls, answers.status, answers.gap)
 
 
 def whole_controls(program: Program, controls: list[str]) -> Array:

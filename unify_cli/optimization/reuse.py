@@ -1,48 +1,27 @@
-"""Solves a batch by reusing what made earlier solutions optimal: an LP's basis, a QP's active set.
+"""Solves a batch of quadratic programs by reusing the active sets of earlier solutions.
 
-One such region gives the solution and its optimality test for a whole batch in a few array
-operations. Only problems that no known region fits go to HiGHS, which supplies a new one.
+    minimise  x' H x / 2 + cost . x   subject to   lower <= (x, A x) <= upper
+
+Once it is known which bounds are active, the optimality (KKT) conditions are linear, so one matrix product gives the
+solutions of a whole batch and shows which of them are right. Only problems that no known set fits go to HiGHS, which
+supplies a new one. This is explicit model predictive control (Bemporad, Morari, Dua and Pistikopoulos, 2002), with
+regions found as they are needed.
 """
 
 import numpy as np
 
 from unify_cli.arrays import Array
 from unify_cli.optimization.highs import Highs, Solution, Status
-from unify_cli.optimization.program import as_index
 
 TOLERANCE = 1e-9
-# Reuse goes on while it saves more HiGHS solves than it costs. These are in such solves.
-TRY, LEARN, MOST_CREDIT, INTEREST = 0.3, 1.5, 60.0, 0.05
-MEMORY = 0.8  # of the running mean of how many problems a region fits
-RARE = 0.3  # a region whose mean falls below this is no longer tried
-WORTH_PACKING = 0.75  # the open share of a batch below which it pays to copy those problems together
-MOST_REGIONS = 2048
-
-
-class Basis:
-    def __init__(self, matrix: Array, basic: Array) -> None:
-        rows, self.columns = matrix.shape
-        with_slacks = np.hstack([matrix, -np.eye(rows)])
-        self.basic = as_index(basic)
-        self.tableau = -np.linalg.solve(with_slacks[:, basic], with_slacks)
-        self.tableau[:, basic] = 0
-        moves = np.eye(self.columns + rows)
-        moves[basic] = self.tableau
-        self.savings = np.ascontiguousarray(-moves[: self.columns].T)  # costs -> minus the reduced costs
-
-    def fit(self, cost: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-        # A non-basic variable takes the bound that its reduced cost points to, so only feasibility is left.
-        values = self.savings.dot(cost)
-        values *= np.inf
-        np.minimum(np.fmax(values, lower, out=values), upper, out=values)
-        values[self.basic] = 0
-        basic = self.tableau.dot(values)  # an infinite bound spreads as infinity or NaN, and fails the test
-        values[self.basic] = basic
-        room = np.minimum(basic - lower[self.basic], upper[self.basic] - basic)
-        return np.minimum.reduce(room) >= -TOLERANCE, values[: self.columns]
+MEMORY = 0.8  # of the running mean of how many problems a set fits
+RARE = 0.3  # a set whose mean falls below this is no longer tried
+MOST_SETS = 2048
 
 
 class ActiveSet:
+    """The optimality conditions, solved once for one choice of active bounds."""
+
     def __init__(self, matrix: Array, hessian: Array, sides: Array) -> None:
         """`sides` is 1 for each column or row at its lower bound, -1 at its upper, and 0 otherwise."""
         self.columns = columns = matrix.shape[1]
@@ -61,6 +40,7 @@ class ActiveSet:
         self.maps, self.ends = np.vstack(parts), (len(values), len(values) + len(tight))
 
     def fit(self, cost: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """Which problems this set is optimal for, and their solutions."""
         given = np.concatenate([cost, lower.take(self.at_lower, 0), upper.take(self.at_upper, 0)])
         found, (first, second) = self.maps.dot(given), self.ends
         values, multipliers, unmet = found[:first], found[first:second], found[second:]
@@ -70,66 +50,53 @@ class ActiveSet:
 
 
 class Reuse:
+    """Solves quadratic programs that share their matrix and their Hessian."""
+
     def __init__(self, highs: Highs) -> None:
-        self.highs, self.is_qp = highs, highs.hessian is not None
-        self.matrix = highs.matrix.toarray()
-        self.regions: dict[bytes, Basis | ActiveSet] = {}
+        self.highs = highs
+        self.matrix, self.hessian = highs.matrix.toarray(), highs.hessian.toarray()
+        self.sets: dict[bytes, ActiveSet] = {}
         self.recent_fits: dict[bytes, float] = {}
-        self.credit = MOST_CREDIT
 
     @np.errstate(invalid="ignore")
     def solve_each(self, cost: Array, lower: Array, upper: Array) -> Solution:
-        batch = cost.shape[1]
-        status, x = np.zeros(batch, np.int8), np.empty(cost.shape)
-        self.recent_fits = recent = {key: MEMORY * fits for key, fits in self.recent_fits.items() if fits > RARE}
-        untried = sorted(recent, key=recent.__getitem__)
-        # The arrays hold the problems at `places`, of which `left` are still `waiting`.
-        places, waiting, left = np.arange(batch), np.ones(batch, bool), batch
-        while left:
-            if left < WORTH_PACKING * len(places):
-                keep = waiting.nonzero()[0]
-                cost, lower, upper = cost.take(keep, 1), lower.take(keep, 1), upper.take(keep, 1)
-                places, waiting = places.take(keep), waiting.take(keep)
-            # HiGHS regularises a QP, so each is finished exactly from its active set.
-            reusing, fresh = self.is_qp or self.credit > 0, None
-            if reusing and untried:
+        """One problem for each column of the arguments."""
+        solution = Solution.empty(*cost.shape)
+        self.recent_fits = {key: MEMORY * fits for key, fits in self.recent_fits.items() if fits > RARE}
+        untried = sorted(self.recent_fits, key=self.recent_fits.__getitem__)
+        waiting = np.arange(cost.shape[1])  # the arrays shrink to the problems at these places
+        while len(waiting):
+            done = np.zeros(len(waiting), bool)
+            key: bytes | None
+            if untried:
                 key = untried.pop()
             else:
-                fresh = int(waiting.argmax())
-                at, one = places[fresh], (cost[:, fresh], lower[:, fresh], upper[:, fresh])
-                status[at], x[:, at] = self.highs.solve(*one, cold=self.is_qp)
-                if not reusing or status[at] != Status.OPTIMAL:
-                    waiting[fresh], left = False, left - 1
-                    self.credit += INTEREST
-                    continue
-                key = self._learn(x[:, at], *one[1:])
-            fits, found = self.regions[key].fit(cost, lower, upper)
-            fits &= waiting
-            chosen = fits.nonzero()[0]
-            if left == batch and fresh is None:
-                x = found
-            elif len(chosen):
-                x[:, places.take(chosen)] = found.take(chosen, 1)
-            recent[key] = recent.get(key, MEMORY * len(chosen)) + (1 - MEMORY) * len(chosen)
-            self.credit = min(self.credit + len(chosen) - TRY - (fresh is not None) * (1 + LEARN), MOST_CREDIT)
-            waiting ^= fits
-            left -= len(chosen)
-            if fresh is not None and waiting[fresh]:  # rounding kept it out of its own region
-                waiting[fresh], left = False, left - 1
-        return Solution(x, status, np.zeros(batch))
+                status, x = self.highs.solve(cost[:, 0], lower[:, 0], upper[:, 0], cold=True)
+                solution.status[waiting[0]], solution.x[:, waiting[0]], done[0] = status, x, True
+                key = self._learn(x, lower[:, 0], upper[:, 0]) if status == Status.OPTIMAL else None
+            if key is not None:
+                # HiGHS regularises a quadratic program, so its own problem is finished from the active set too.
+                fits, found = self.sets[key].fit(cost, lower, upper)
+                solution.x[:, waiting[fits]] = found[:, fits]
+                count = int(fits.sum())
+                self.recent_fits[key] = self.recent_fits.get(key, MEMORY * count) + (1 - MEMORY) * count
+                done |= fits
+            if done.any():
+                left = (~done).nonzero()[0]
+                waiting, cost, lower, upper = (
+                    waiting[left],
+                    cost.take(left, 1),
+                    lower.take(left, 1),
+                    upper.take(left, 1),
+                )
+        return solution
 
     def _learn(self, x: Array, lower: Array, upper: Array) -> bytes:
-        if len(self.regions) >= MOST_REGIONS:
-            self.regions = {key: self.regions[key] for key in self.recent_fits}
-        if not self.is_qp:
-            pattern = self.highs.basic()
-        else:
-            values = np.concatenate([x, self.matrix @ x])
-            pattern = np.where(values <= lower + 1e-7, 1, np.where(values >= upper - 1e-7, -1, 0))
-        key = pattern.tobytes()
-        if key not in self.regions:
-            if not self.is_qp:
-                self.regions[key] = Basis(self.matrix, pattern)
-            else:
-                self.regions[key] = ActiveSet(self.matrix, self.highs.hessian.toarray(), pattern)
+        if len(self.sets) >= MOST_SETS:
+            self.sets = {key: self.sets[key] for key in self.recent_fits}
+        values = np.concatenate([x, self.matrix @ x])
+        sides = np.where(values <= lower + 1e-7, 1, np.where(values >= upper - 1e-7, -1, 0))
+        key = sides.tobytes()
+        if key not in self.sets:
+            self.sets[key] = ActiveSet(self.matrix, self.hessian, sides)
         return key

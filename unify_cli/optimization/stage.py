@@ -28,7 +28,7 @@ class Stage:
 
     model: pulp.LpProblem | None
     controls: Mapping[str, Any]  # the decision; the other variables are recourse
-    cost: Any  # the real cost, without any virtual term
+    cost: Any = None  # the real cost, without any virtual term; by default the objective, negated if it is maximised
     next_state: Mapping[str, Any] = field(default_factory=dict)
     report: Mapping[str, Any] = field(default_factory=dict)  # further values to record
     exclusive: Sequence[tuple[Any, Any]] = ()  # pairs of bounded variables >= 0, never both positive
@@ -68,11 +68,12 @@ def snapshot(stage: Stage) -> Snapshot:
     for name, value in named.items():
         shapes[name], entries = _flattened(name, value)
         outputs += entries
-    if _flattened("cost", stage.cost)[0]:
+    objective = 0 if model is None or model.objective is None else model.objective
+    cost = objective * (1 if model is None else model.sense) if stage.cost is None else stage.cost
+    if _flattened("cost", cost)[0]:
         raise InputError("The stage's cost must be one expression or number, not a list.")
     constraints = [] if model is None else model.constraints()
-    objective = 0 if model is None or model.objective is None else model.objective
-    terms = [_terms(expression) for expression in (objective, stage.cost, *outputs, *constraints)]
+    terms = [_terms(expression) for expression in (objective, cost, *outputs, *constraints)]
 
     variables = _variables(model, terms)
     column = {variable.name: index for index, variable in enumerate(variables)}
