@@ -13,6 +13,8 @@ class Extensions:
     baselines: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # name -> (Context) -> Policy
     references: tuple[str, ...] = ()  # baselines that `report` needs even when they are not shown
     trainers: Mapping[str, Any] = field(default_factory=dict)  # name -> Trainer subclass
+    deploy: Callable[[Any], Any] | None = None  # Policy -> Policy: how all but the oracle act in the field
+    remix: Callable[[int, Any], Any] | None = None  # (steps, rng) -> a Problem with about so many steps to practise on
 
     # What a run and `unify check` show
     report: Callable[[Any], None] | None = None  # adds columns, tables and plots to the Results

@@ -136,6 +136,7 @@ class View:
         self._revealed = {name: instances.outcome[name] for name in revealed}
         self._past = {name: instances.outcome[name] for name in unseen if name in instances.outcome}
         self._now = dict(state)
+        self._assumed: Arrays = {}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -157,7 +158,17 @@ class View:
     def ahead(self) -> "View":
         """The same steps as seen before the instance begins: no state and no outcome."""
         view = copy.copy(self)
-        view.state, view._revealed, view._past, view._now = {}, {}, {}, {}
+        view.state, view._revealed, view._past, view._now, view._assumed = {}, {}, {}, {}, {}
+        return view
+
+    def assuming(self, values: Arrays, copies: int = 1) -> "View":
+        """The batch `copies` times over, with these values in place of this step's inputs, outcomes or states."""
+        lanes = np.tile(np.arange(len(self)), copies)
+        view = copy.copy(self)
+        view.rows, view.step, view.steps = self.rows[lanes], self.step[lanes], self.steps[lanes]
+        view.state = {name: values[name] if name in values else now[lanes] for name, now in self.state.items()}
+        view._assumed = take(self._assumed, lanes) | values
+        view._now = view.state | view._assumed
         return view
 
     def whole(self, name: str) -> Array:
@@ -175,7 +186,11 @@ class View:
             happened = (steps >= 0).reshape(steps.shape + (1,) * (values.ndim - 2))
             return np.where(happened, values, 0.0)
         steps = np.maximum(self.step[:, None] - np.arange(count), 0)
-        return at_step(self._lookup(name, self._known | self._revealed), self.rows[:, None], steps)
+        values = at_step(self._lookup(name, self._known | self._revealed), self.rows[:, None], steps)
+        if name in self._assumed:
+            is_now = (steps == self.step[:, None]).reshape(steps.shape + (1,) * (values.ndim - 2))
+            values = np.where(is_now, self._assumed[name][:, None], values)
+        return values
 
     @staticmethod
     def _lookup(name: str, arrays: Arrays) -> Array:

@@ -26,6 +26,7 @@ class Policy:
 
     may_fail = False  # a broken constraint ends the episode; for any other policy it is an error
     clairvoyant = False  # `start` gets the outcomes too
+    memoryless = False  # it keeps nothing from step to step, so it can be asked what it would do in another case
     chunk: int | None = None  # episodes per task, where deciding is slow enough to spread over the cores
 
     def fit(self) -> None:
@@ -124,6 +125,8 @@ def rollout(
 ) -> Rollout:
     """All runs of instances advance together, each on its own lane of one batch."""
     started = time.thread_time()
+    if problem.deploy is not None and not policy.clairvoyant:
+        policy = problem.deploy(policy)
     decide = policy.start(model, instances if policy.clairvoyant else instances.without_outcome())
     count = len(instances)
     result = Rollout(np.zeros(count), np.zeros(count, int), np.zeros(count))
