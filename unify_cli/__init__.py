@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from unify_cli.policies.context import Context
     from unify_cli.policies.learned import Mode
     from unify_cli.policies.network import Frozen, Network
+    from unify_cli.policies.rolling import RollingPlanner
     from unify_cli.policies.saved import Saved
     from unify_cli.policies.simple import Rule
     from unify_cli.problem import Problem
@@ -48,6 +49,7 @@ _MODULES = {
     "policies.context": "Context",
     "policies.learned": "Mode",
     "policies.network": "Frozen Network",
+    "policies.rolling": "RollingPlanner",
     "policies.saved": "Saved",
     "policies.simple": "Rule",
     "parameters": "State Value Virtual",

@@ -1,28 +1,52 @@
-"""Forecasts and scenarios of the uncertain inputs, for the methods that plan."""
+"""Forecasts and scenarios of the uncertain inputs, for the methods that plan.
+
+Before an instance begins, an outcome y at step t is forecast by least squares:
+
+    y[t] = (a mean for that step) + (weights) . (the known inputs at t) + error[t]
+
+A scenario adds the errors of one training instance, so it keeps their shape and their links across steps and entries.
+Once the outcome at step t has been seen, each forecast or scenario f is revised by the part of its miss that persists:
+
+    f[t + k] += persistence[k] * spread[t + k] * (y[t] - f[t]) / spread[t]
+
+`spread` is the errors' standard deviation at each step, and `persistence[k]` is fitted for each lag on its own.
+"""
 
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays
 from unify_cli.instances import Instances
 
+SIGNIFICANT = 3.0  # standard errors; a weaker persistence is taken for noise
+QUIET = 0.1  # of the mean variance; it keeps a miss at a quiet step, such as PV at dawn, from counting for too much
+
 
 class Forecaster:
-    """Least squares on the known inputs; a scenario adds the errors of one training instance.
+    """Seasonal means and least squares on the known inputs, revised by the latest outcome.
 
-    Subclass it for a model of your own. What `fit` returns is saved with the policy.
+    For a forecast of your own, override `fit_mean` and `mean`; errors and their persistence are then measured for
+    it. For scenarios of your own, override `sample`. What `fit` returns is saved with the policy.
     """
 
     def fit(self, train: Instances, names: list[str]) -> Arrays:
+        """Everything that the other methods need to know about these outcomes, as plain arrays."""
         fitted = self.fit_mean(train, names)
         means = self.mean(fitted, train.without_outcome(), names)
-        by_clock = np.arange(len(train))[:, None], train.steps_by_clock(int(train.clock.max()) + 1)
+        rows = np.arange(len(train))[:, None]
+        steps_by_clock = train.steps_by_clock(int(train.clock.max()) + 1)
         for name in names:
             outcome = np.broadcast_to(train.outcome[name], means[name].shape)
-            fitted[f"errors:{name}"] = (outcome - means[name])[by_clock]
+            errors = (outcome - means[name])[rows, steps_by_clock]
+            fitted[f"errors:{name}"] = errors
             fitted[f"least:{name}"] = np.where(outcome.min(axis=(0, 1)) >= 0, 0.0, -np.inf)
+            spread = np.sqrt((errors**2).mean(axis=0))
+            persistence = _persistence(errors, spread)
+            if persistence[1:].any():
+                fitted[f"spread:{name}"], fitted[f"persistence:{name}"] = spread, persistence
         return fitted
 
     def fit_mean(self, train: Instances, names: list[str]) -> Arrays:
+        """What `mean` needs."""
         rows, steps = train.every_step()
         design = _design(train, train.horizon)[rows, steps]
         fitted = {"horizon": np.array(train.horizon)}
@@ -34,22 +58,40 @@ class Forecaster:
         return fitted
 
     def mean(self, fitted: Arrays, instances: Instances, names: list[str]) -> Arrays:
-        """Each uncertain input as [instances, steps, ...]."""
+        """The forecast of each outcome before the instances begin, as [instances, steps, ...]."""
         design = _design(instances, int(fitted["horizon"]))
-        means = {name: np.tensordot(design, fitted[f"weights:{name}"], 1) for name in names}
-        return {name: np.maximum(mean, fitted.get(f"least:{name}", -np.inf)) for name, mean in means.items()}
+        means = {}
+        for name in names:
+            mean = np.tensordot(design, fitted[f"weights:{name}"], 1)
+            means[name] = np.maximum(mean, fitted.get(f"least:{name}", -np.inf))
+        return means
 
     def sample(
         self, fitted: Arrays, instance: Instances, names: list[str], count: int, rng: np.random.Generator
     ) -> Arrays:
-        """Futures of one instance, as [count, steps, ...]."""
-        futures = {}
-        draws = rng.random(count)
+        """Scenarios of one instance, as [count, steps, ...]."""
+        draws = rng.random(count)  # the same training instances serve every outcome
+        scenarios = {}
         for name, mean in self.mean(fitted, instance, names).items():
             errors = fitted[f"errors:{name}"]
-            errors = errors[(draws * len(errors)).astype(int)][:, np.minimum(instance.clock[0], errors.shape[1] - 1)]
-            futures[name] = np.maximum(mean + errors, fitted[f"least:{name}"])
-        return futures
+            drawn = errors[(draws * len(errors)).astype(int)]
+            clock = np.minimum(instance.clock[0], errors.shape[1] - 1)
+            scenarios[name] = np.maximum(mean + drawn[:, clock], fitted[f"least:{name}"])
+        return scenarios
+
+    def revise(self, fitted: Arrays, name: str, futures: Array, clock: Array, outcome: Array) -> Array:
+        """Futures, [batch, count, steps, ...], once the `outcome` of their first step is known, [batch, ...].
+
+        `clock` is each step's time of day, [batch, steps].
+        """
+        if f"persistence:{name}" not in fitted:
+            return futures
+        spread, persistence = fitted[f"spread:{name}"], fitted[f"persistence:{name}"]
+        clock = np.minimum(clock, len(spread) - 1)
+        lags = np.minimum(np.arange(clock.shape[1]), len(persistence) - 1)
+        miss = (outcome[:, None] - futures[:, :, 0]) / _yardstick(spread)[clock[:, :1]]
+        effect = persistence[lags] * spread[clock]
+        return np.maximum(futures + miss[:, :, None] * effect[:, None], fitted[f"least:{name}"])
 
 
 def _design(instances: Instances, horizon: int) -> Array:
@@ -60,3 +102,25 @@ def _design(instances: Instances, horizon: int) -> Array:
         flat = values.reshape(*values.shape[:2], -1)
         parts.append(np.broadcast_to(flat, shape + flat.shape[2:]))
     return np.concatenate(parts, axis=2)
+
+
+def _yardstick(spread: Array) -> Array:
+    """What a miss at each step is measured in."""
+    variance = spread**2 + QUIET * (spread**2).mean(axis=0)
+    return np.where(variance > 0, np.sqrt(variance), np.inf)
+
+
+def _persistence(errors: Array, spread: Array) -> Array:
+    """For each lag, the least-squares weight of an error on the later one. It ends with 0 where the link fades."""
+    misses = errors / _yardstick(spread)
+    lasting = np.ones(spread.shape[1:], bool)
+    by_lag = [np.zeros(lasting.shape)]
+    for lag in range(1, len(spread)):
+        predictor = misses[:, :-lag] * spread[lag:]
+        products = predictor * errors[:, lag:]
+        total = products.sum(axis=(0, 1))
+        lasting &= abs(total) > SIGNIFICANT * np.sqrt((products**2).sum(axis=(0, 1)))
+        if not lasting.any():
+            break
+        by_lag.append(np.divide(total, (predictor**2).sum(axis=(0, 1)), out=np.zeros(lasting.shape), where=lasting))
+    return np.array([*by_lag, np.zeros(lasting.shape)])

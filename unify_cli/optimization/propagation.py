@@ -1,44 +1,70 @@
-"""Bounds that a chain's constraints imply, from which TUNING takes its big-M values."""
+"""Bounds that a chain's constraints imply, from which TUNING takes its largest slacks.
+
+This is interval propagation, as in a MILP solver's presolve. A row  low <= a x <= high  bounds each of its variables:
+
+    a[j] x[j]  lies between  low - (the most that the others can add)  and  high - (the least)
+
+The range of one step's next state then becomes that of the following step's incoming state.
+"""
 
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays
-from unify_cli.optimization.chain import Chain
+from unify_cli.optimization.block import Block
+
+PASSES = 2  # over the rows of a step, since one variable's new bound may tighten another's
 
 
-def implied_ranges(chain: Chain, numbers: Arrays, state: Array) -> tuple[Array, Array]:
-    """Bounds on every column and row of every stage, by propagating intervals along the chain."""
-    block = chain.block
-    least, most = (numbers[side].reshape(chain.futures, chain.steps, -1).copy() for side in ("lower", "upper"))
-    onward = block.program.readout[block.next_outputs].toarray()
-    offsets = numbers["next"].reshape(chain.futures, chain.steps, -1)
-    matrix, columns = block.program.structure.matrix.toarray(), block.columns
+def implied_ranges(block: Block, numbers: Arrays, state: Array) -> tuple[Array, Array]:
+    """The least and the most of every column and row, [futures, steps, columns + rows], starting from `state`."""
+    least, most = numbers["lower"].copy(), numbers["upper"].copy()
+    matrix = block.program.structure.matrix.toarray()
+    next_readout = block.next_readout.toarray()
     state_low = state_high = state
-    for step in range(chain.steps):
-        low, high = least[:, step], most[:, step]
+    for step in range(least.shape[1]):
+        low, high = least[:, step], most[:, step]  # views, which are tightened in place
         low[:, block.state_columns], high[:, block.state_columns] = state_low, state_high
-        for _ in range(2):
-            for row, column in zip(*matrix.nonzero(), strict=True):
-                others = np.where(np.arange(columns) == column, 0.0, matrix[row])
-                rest_low, rest_high = _interval(others, low[:, :columns], high[:, :columns])
-                ends = np.array([low[:, columns + row] - rest_high, high[:, columns + row] - rest_low])
-                ends /= matrix[row, column]
-                low[:, column] = np.maximum(low[:, column], ends.min(axis=0))
-                high[:, column] = np.minimum(high[:, column], ends.max(axis=0))
-        for row, coefficients in enumerate(matrix, columns):
-            row_low, row_high = _interval(coefficients, low[:, :columns], high[:, :columns])
-            low[:, row], high[:, row] = np.maximum(low[:, row], row_low), np.minimum(high[:, row], row_high)
-        ends = np.zeros((2, chain.futures, len(onward)))
-        for index, coefficients in enumerate(onward):
-            ends[:, :, index] = _interval(coefficients, low[:, :columns], high[:, :columns])
-            for row in (matrix == coefficients).all(axis=1).nonzero()[0] + columns:
-                ends[0, :, index] = np.maximum(ends[0, :, index], low[:, row])
-                ends[1, :, index] = np.minimum(ends[1, :, index], high[:, row])
-        state_low, state_high = ends + offsets[:, step]
-    return least.reshape(-1, least.shape[2]), most.reshape(-1, most.shape[2])
+        for _ in range(PASSES):
+            _tighten_columns(matrix, low, high)
+        _tighten_rows(matrix, low, high)
+
+        next_low, next_high = _range_of_outputs(next_readout, matrix, low, high)
+        state_low = next_low + numbers["next"][:, step]
+        state_high = next_high + numbers["next"][:, step]
+    return least, most
 
 
-def _interval(coefficients: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    used = coefficients.nonzero()[0]
+def _tighten_columns(matrix: Array, low: Array, high: Array) -> None:
+    columns = matrix.shape[1]
+    for row, column in zip(*matrix.nonzero(), strict=True):
+        others = np.where(np.arange(columns) == column, 0.0, matrix[row])
+        others_low, others_high = _range_of_sum(others, low, high)
+        ends = np.array([low[:, columns + row] - others_high, high[:, columns + row] - others_low])
+        ends /= matrix[row, column]
+        low[:, column] = np.maximum(low[:, column], ends.min(axis=0))
+        high[:, column] = np.minimum(high[:, column], ends.max(axis=0))
+
+
+def _tighten_rows(matrix: Array, low: Array, high: Array) -> None:
+    for place, coefficients in enumerate(matrix, start=matrix.shape[1]):
+        row_low, row_high = _range_of_sum(coefficients, low, high)
+        low[:, place] = np.maximum(low[:, place], row_low)
+        high[:, place] = np.minimum(high[:, place], row_high)
+
+
+def _range_of_outputs(readout: Array, matrix: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """The range of `readout` x. An output that is also a row has that row's bounds."""
+    output_low = np.zeros((len(low), len(readout)))
+    output_high = np.zeros((len(low), len(readout)))
+    for index, coefficients in enumerate(readout):
+        output_low[:, index], output_high[:, index] = _range_of_sum(coefficients, low, high)
+        for place in matrix.shape[1] + np.flatnonzero((matrix == coefficients).all(axis=1)):
+            output_low[:, index] = np.maximum(output_low[:, index], low[:, place])
+            output_high[:, index] = np.minimum(output_high[:, index], high[:, place])
+    return output_low, output_high
+
+
+def _range_of_sum(coefficients: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    used = np.flatnonzero(coefficients)
     ends = np.array([low[:, used], high[:, used]]) * coefficients[used]
     return ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1)

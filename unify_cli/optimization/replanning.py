@@ -1,56 +1,182 @@
-"""A chain that is solved again at every step, each time from the last basis."""
+"""A chain that is solved again at every step, of which only the first step is carried out.
 
-from dataclasses import replace
+This is model predictive control, and with several futures its two-stage stochastic form. The futures must agree
+on whatever is decided before they can be told apart:
+
+- When nothing is hidden, that is the whole first step. They share its controls and its next state.
+- With hidden outcomes, they share the controls alone. Once the outcomes are known, the chain is solved again with
+  those controls fixed, so that the recourse too is chosen with the later steps in mind.
+
+The chain is a ring. Every step keeps its slot from one solve to the next, so the last basis stays a good start.
+"""
 
 import numpy as np
+from scipy import sparse
 
-from unify_cli.arrays import Array
-from unify_cli.optimization.chain import Block, Chain
-from unify_cli.optimization.exclusive import branch, solve_lazily
-from unify_cli.optimization.highs import Highs, Limits, Solution
+from unify_cli.arrays import Array, Arrays, Layout
+from unify_cli.optimization.block import Block
+from unify_cli.optimization.chain import Chain
+from unify_cli.optimization.exclusive import branch, solve_lazily, violated
+from unify_cli.optimization.highs import Highs, Limits, Solution, Status
+from unify_cli.optimization.program import Structure
 
-TRIM_EVERY = 16  # steps; a warm solve takes time in proportion to the model, past steps included
+SMALL_RING = 24  # slots; a larger ring is rebuilt once half of it is idle, since idle slots slow each solve
+FEW_PAIRS = 4  # up to here, trying exclusive pairs both ways on the warm LP beats a cold MILP
+WHOLE = 1e-9
 
 
 class Replanning:
-    def __init__(self, block: Block, points: Array, revealed: Array, limits: Limits) -> None:
-        """`points` holds the futures from the first step to decide; `revealed` are places in a point."""
-        self.block, self.revealed, self.limits = block, revealed, limits
-        self.chain, self.step = Chain(block, points), 0
-        self.highs = Highs(self.chain.structure.matrix, presolve="off")
-        self.x: Array | None = None
-        self.integer = bool(block.program.structure.integer.any())
+    """The plan of one episode, or of one run of episodes that carry their state over."""
 
-    def decide(self, state: Array, values: Array) -> Solution:
-        """The next step's controls, shared by the futures, now that its revealed inputs have these values.
+    def __init__(self, block: Block, limits: Limits, has_hidden: bool, whole_steps: int | None = None) -> None:
+        """Integer variables are relaxed after the first `whole_steps` steps of each plan."""
+        self.block, self.limits, self.has_hidden, self.whole_steps = block, limits, has_hidden, whole_steps
+        self._ring: _Ring | None = None
 
-        Exclusive pairs are enforced for this step only: later ones are planned again anyway.
+    def plan(self, points: Array, state: Array, end_value: Array) -> Solution:
+        """Move on by a step and plan for these futures, [futures, steps, size]. Returns the first step's columns."""
+        self._points, self._state, self._end_value = points, state, end_value
+        if self._ring is not None:
+            self._ring.advance()
+        return self._solve(certain=not self.has_hidden, controls=None)
+
+    def recourse(self, point: Array, controls: Array) -> Solution:
+        """Plan the same step again, now that its inputs are known to be `point`, and its controls are fixed."""
+        self._points = self._points.copy()
+        self._points[:, 0] = point
+        return self._solve(certain=True, controls=controls)
+
+    def marginal_value(self) -> Array:
+        """What one more unit of each entry of the next state would save in the last plan, in this step's money."""
+        assert self._ring is not None
+        if self._ring.steps == 1:
+            return self.block.discount * self._end_value
+        return self._ring.marginal_value()
+
+    def _solve(self, certain: bool, controls: Array | None) -> Solution:
+        points = self._points
+        while True:
+            futures, steps = points.shape[:2]
+            if self._ring is None or not self._ring.suits(futures, steps):
+                self._ring = _Ring(self.block, futures, steps + 1, self.has_hidden)
+            self._ring.load(points, self._state, self._end_value, certain, controls)
+            solution = self._ring.solve(self.limits, self.whole_steps)
+            if solution.status[0] <= Status.UNPROVED or steps == 1:
+                return solution
+            # A forecast may leave no feasible plan though this step has one. Then look less far ahead.
+            points = points[:, : steps // 2]
+
+
+class _Ring:
+    """A ring chain, with further rows that tie the futures together in the slot of the first step."""
+
+    def __init__(self, block: Block, futures: int, slots: int, has_hidden: bool) -> None:
+        self.block, self.first, self.steps = block, 0, 0
+        self.chain = Chain(block, futures, slots, ring=True)
+        controls = len(block.control_outputs)
+        self.ties = Layout(
+            {
+                "same_state": (futures - 1, slots, block.states.size),  # each other future's, less the first one's
+                "same_controls": (futures - 1, slots, controls),
+                "fixed_controls": (int(has_hidden), slots, controls),  # the first future's
+            }
+        )
+        key = ("ring", futures, slots, has_hidden)
+        if key not in block.matrices:
+            block.matrices[key] = self._matrix(has_hidden)
+        self.highs = Highs(block.matrices[key], presolve="off")
+
+    def suits(self, futures: int, steps: int) -> bool:
+        """Whether this horizon fits with an idle slot to spare, and fills enough of the ring."""
+        slots = self.chain.slots
+        return futures == self.chain.futures and steps < slots <= max(2 * steps, SMALL_RING)
+
+    def advance(self) -> None:
+        """Start the horizon one slot later."""
+        self.first = (self.first + 1) % self.chain.slots
+
+    def load(self, points: Array, state: Array, end_value: Array, certain: bool, controls: Array | None) -> None:
+        """Set the costs and bounds. In a `certain` first step, every future has the same inputs."""
+        chain, first = self.chain, self.first
+        self.steps = points.shape[1]
+        numbers = chain.load(points, state, end_value, first)
+        self.lower, self.upper = chain.lower, chain.upper
+        if self.ties.size:
+            self.lower = np.append(chain.lower, self._tie_bounds(numbers, certain, controls, -np.inf))
+            self.upper = np.append(chain.upper, self._tie_bounds(numbers, certain, controls, np.inf))
+
+    def solve(self, limits: Limits, whole_steps: int | None) -> Solution:
+        """The first future's first step in the best plan.
+
+        Exclusive pairs are enforced for that step only: the later ones will be planned again.
         """
-        if self.step == TRIM_EVERY:
-            self._trim()
-        block, chain, step = self.block, self.chain, self.step
-        self.step += 1
-        if (chain.points[:, step, self.revealed] != values).any():
-            chain.points[:, step, self.revealed] = values
-            chain.fill(step, step + 1)
-        chain.begin_at(step, state, self.x)
-        chain.share_controls(step)
-        pairs = block.program.structure.exclusive + step * block.columns
-        if self.integer:
-            solution = solve_lazily(
-                replace(chain.structure, exclusive=pairs), chain.cost, chain.lower, chain.upper, self.limits
-            )
-        else:
-            solution = branch(
-                self.highs.solve_each, pairs, chain.cost[:, None], chain.lower[:, None], chain.upper[:, None]
-            )
-        self.x = solution.x[:, 0]
-        return Solution(chain.controls(self.x, step, step + 1), solution.status, solution.gap)
+        chain, block = self.chain, self.block
+        self.pairs = block.program.structure.exclusive + self.first * block.columns
+        self.integer = self._integer(whole_steps)
+        problem = chain.cost[:, None], self.lower[:, None], self.upper[:, None]
+        solution = self.highs.solve_each(*problem)
 
-    def _trim(self) -> None:
-        old, self.chain = self.chain, Chain(self.block, self.chain.points[:, self.step :])
-        past = np.zeros(old.places.size, bool)
-        for part in old.places.unpack(past).values():
-            part[:, : self.step] = True
-        self.highs.delete(past, self.chain.structure.matrix)
-        self.step = 0
+        whole = solution.x[self.integer]
+        is_fractional = (abs(whole - np.rint(whole)) > WHOLE).any()
+        self.searched = is_fractional or violated(solution.x, self.pairs).any()
+        if self.searched and not self.integer.any() and len(self.pairs) <= FEW_PAIRS:
+            solution = branch(self.highs.solve_each, self.pairs, *problem)
+        elif self.searched:
+            structure = Structure(self.highs.matrix, self.integer, self.pairs)
+            solution = solve_lazily(structure, chain.cost, self.lower, self.upper, limits)
+
+        self.x = np.where(self.integer, np.rint(solution.x[:, 0]), solution.x[:, 0])
+        return Solution(chain.by_slot(self.x)[0, self.first, :, None], solution.status, solution.gap)
+
+    def marginal_value(self) -> Array:
+        """The duals of the links into the second step, added up over the futures."""
+        chain = self.chain
+        if self.searched:
+            # A search gives no duals. Take those of the LP in which its discrete choices are fixed.
+            lower, upper = self.lower.copy(), self.upper.copy()
+            whole = np.flatnonzero(self.integer)
+            lower[whole] = upper[whole] = self.x[whole]
+            upper[self.pairs[np.arange(len(self.pairs)), self.x[self.pairs].argmin(axis=1)]] = 0.0
+            self.highs.solve(chain.cost, lower, upper)
+        links = chain.places.unpack(self.highs.duals()[: chain.places.size])["links"]
+        return np.asarray(-links[:, (self.first + 1) % chain.slots].sum(axis=0))
+
+    def _integer(self, whole_steps: int | None) -> Array:
+        """Which columns must be whole."""
+        chain, stage_integer = self.chain, self.block.program.structure.integer
+        integer = np.zeros(chain.structure.columns, bool)
+        if stage_integer.any():
+            steps = np.arange(min(self.steps, whole_steps or self.steps))
+            chain.by_slot(integer)[:, (self.first + steps) % chain.slots] = stage_integer
+        return integer
+
+    def _tie_bounds(self, numbers: Arrays, certain: bool, controls: Array | None, infinity: float) -> Array:
+        """One side of the ties' bounds. Those of later steps are left open."""
+        flat = np.zeros(self.ties.size)
+        bounds = self.ties.unpack(flat)
+        used = (self.first + np.arange(self.steps)) % self.chain.slots
+        for tie in bounds.values():
+            tie[:, used] = infinity
+        offsets = numbers["controls"][:, 0]
+        bounds["same_controls"][:, self.first] = offsets[0] - offsets[1:]
+        if certain:
+            bounds["same_state"][:, self.first] = 0.0
+        if controls is not None:
+            bounds["fixed_controls"][:, self.first] = controls - offsets[0]
+        return flat
+
+    def _matrix(self, has_hidden: bool) -> sparse.csr_array:
+        """The chain's rows, and then the ties in the order of `self.ties`."""
+        chain, block = self.chain, self.block
+        each_future = np.eye(chain.futures)
+        first_future = each_future[:1]
+        others_less_first = each_future[1:] - first_future
+
+        def tie(futures: Array, readout: sparse.csr_array) -> sparse.csr_array:
+            in_each_slot = sparse.kron(sparse.eye_array(chain.slots), readout, format="csr")
+            return sparse.kron(sparse.csr_array(futures), in_each_slot, format="csr")
+
+        ties = [tie(others_less_first, block.next_readout), tie(others_less_first, block.control_readout)]
+        if has_hidden:
+            ties.append(tie(first_future, block.control_readout))
+        return sparse.vstack([chain.structure.matrix, *ties], format="csr")

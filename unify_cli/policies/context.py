@@ -7,16 +7,17 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from unify_cli.arrays import Arrays
+from unify_cli.arrays import Array, Arrays
 from unify_cli.errors import Unsupported
-from unify_cli.optimization.chain import Block
-from unify_cli.optimization.compiler import CompiledStage
+from unify_cli.optimization.block import Block, inputs_as_columns
 from unify_cli.optimization.highs import Limits
 from unify_cli.problem import Problem
 from unify_cli.settings import Count, NonNegative, Positive, Settings
 
 
 class TuningSettings(Settings):
+    """The `tuning` keys."""
+
     scenarios: Annotated[int, Field(ge=1, le=200)] = 4
     margin: Positive = 2e-5  # in the units of the virtual cost
     time_limit: Positive = 4.0  # seconds for each instance
@@ -26,6 +27,8 @@ class TuningSettings(Settings):
 
 @dataclass(frozen=True)
 class Context:
+    """The problem and the run's settings, as a baseline's constructor gets them."""
+
     problem: Problem
     limits: Limits
     seed: int = 0
@@ -37,13 +40,40 @@ class Context:
         return np.random.default_rng([self.seed, zlib.crc32(instance.encode())])
 
     def forecast(self) -> Arrays:
+        """The problem's forecaster, fitted on the training instances."""
         return self.problem.forecaster.fit(self.problem.split.train, self.problem.uncertain)
 
-    def block(self, stage: CompiledStage, method: str) -> Block:
-        worth = {name: np.zeros(np.shape(state.initial)) + state.worth for name, state in self.problem.state.items()}
-        return Block(stage.require_program(method), stage.controls, worth)
+    @property
+    def worth(self) -> Arrays:
+        """The value of a unit of each state that is left at the end, in that state's shape."""
+        return {name: np.zeros(np.shape(state.initial)) + state.worth for name, state in self.problem.state.items()}
+
+    @property
+    def virtual_limits(self) -> list[str]:
+        """The virtual parameters that move the stage's constraints, and so change which decisions are possible."""
+        names = list(self.problem.neutral())
+        program = self.problem.guided.program if names else None
+        if program is None:
+            return []
+        moved = (program.lower, program.upper, program.offset)
+        return [name for name in names if any(part.depends_on(program.inputs.indices([name])).any() for part in moved)]
+
+    def block(self, method: str) -> Block:
+        """The stage as a step of a chain. A plan chooses the `virtual_limits` too, as a policy could."""
+        problem, free = self.problem, self.virtual_limits
+        program = problem.plain.require_program(method)
+        if free:
+            low, high, integer = (self.of_virtual(free, field) for field in ("low", "high", "integer"))
+            program = inputs_as_columns(problem.guided.require_program(method), free, low, high, integer.astype(bool))
+        return Block(program, problem.plain.controls, self.worth, problem.discount)
+
+    def of_virtual(self, names: list[str], field: str) -> Array:
+        """One field of these virtual parameters, such as `low`, for each of their entries."""
+        virtual = [self.problem.virtual[name] for name in names]
+        return np.concatenate([np.broadcast_to(getattr(one, field), one.shape).ravel() for one in virtual], dtype=float)
 
     def require_linear_cost(self, method: str) -> None:
+        """Refuse a problem whose real cost is a function of its own."""
         if self.problem.cost is not None:
             raise Unsupported(
                 f"{method} minimises the real cost in a linear model, and this one is a function of its own."

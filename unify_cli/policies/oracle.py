@@ -1,18 +1,33 @@
-"""The best decisions in hindsight: a lower bound for every policy."""
+"""The best decisions in hindsight, whose cost is a lower bound for every policy.
+
+The oracle knows all outcomes of an episode. It solves one model over all its steps (`optimization/chain.py`) and
+carries that plan out as it stands, recourse included. Where instances carry their state over, one model covers each
+unbroken run of them, and the bound holds for the run's total.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays
 from unify_cli.errors import InfeasibleStage, Unsupported
 from unify_cli.instances import Instances, View, at_step
+from unify_cli.optimization.block import Block
 from unify_cli.optimization.chain import Chain
-from unify_cli.optimization.highs import Status
+from unify_cli.optimization.exclusive import solve_lazily
+from unify_cli.optimization.highs import Solution, Status
 from unify_cli.optimization.model import Decision, StageModel
 from unify_cli.policies.context import Context
-from unify_cli.simulation import Decide, Policy
+from unify_cli.simulation import Decide, Policy, Rollout
+
+MOST_TIME_LIMITS = 4  # one search over a run of instances gets the time limit of each, up to so many
+TOLERANCE = 1e-5  # by which a method may seem to beat the bound, as a share of the money that changes hands
 
 
 class Oracle(Policy):
+    """Decides with every outcome known."""
+
     clairvoyant = True
 
     def __init__(self, context: Context) -> None:
@@ -20,33 +35,75 @@ class Oracle(Policy):
         context.require_linear_cost("oracle")
         if not self.problem.plain.example.has_model:
             raise Unsupported("oracle needs a PuLP model, and the stage has none.")
-        self.block = context.block(self.problem.plain, "oracle") if self.problem.state else None
+        # With no state to hand on and no virtual parameter to choose, each step is just the stage itself.
+        self.block = context.block("oracle") if self.problem.state or context.virtual_limits else None
 
     def start(self, model: StageModel, instances: Instances) -> Decide:
-        def inputs_at(rows: Array, steps: Array) -> Arrays:
-            data = instances.known | instances.outcome
-            return {name: at_step(data[name], rows, steps) for name in self.problem.inputs if name in data}
-
         block = self.block
         if block is None:
-            return lambda view: model.settle(inputs_at(view.rows, view.step), {})
+            return lambda view: _as_it_stands(model.settle(self._inputs(instances, view.rows, view.step), {}))
+
         shape = len(instances), instances.horizon
-        controls, status, gap = np.zeros((*shape, block.controls.size)), np.zeros(shape, np.int8), np.zeros(shape)
-        initial = block.states.pack(self.problem.initial_state(1), 1)[0]
+        x = np.zeros((*shape, block.columns))
+        status, gap = np.zeros(shape, np.int8), np.zeros(shape)
         for run in instances.runs():
             rows, steps = instances[run].every_step()
             rows = run[rows]
-            # One search over a run of instances gets the time of all of them, within reason.
-            limits = self.context.limits.scaled(min(len(run), 4))
-            plan = Chain(block, block.points(inputs_at(rows, steps), len(rows))[None]).plan(initial, limits)
-            if plan.status[0] > Status.UNPROVED:
-                what = Status.NAMES[plan.status[0]]
-                raise InfeasibleStage(f"The oracle's model of instance {instances.names[run[0]]} is {what}.")
-            controls[rows, steps] = plan.x
+            plan = self._plan(block, instances, rows, steps)
+            x[rows, steps] = plan.x.reshape(len(rows), block.columns)
             status[run[-1], 0], gap[run[-1], 0] = plan.status[0], plan.gap[0]
 
         def replay(view: View) -> Decision:
             now = view.rows, view.step
-            return Decision(block.controls.unpack(controls[now]), status[now], gap[now])
+            points = block.points(self._inputs(instances, *now), (len(view),))
+            return _as_it_stands(block.decision(points, Solution(x[now].T, status[now], gap[now])))
 
         return replay
+
+    def _inputs(self, instances: Instances, rows: Array, steps: Array) -> Arrays:
+        data = instances.known | instances.outcome
+        return {name: at_step(data[name], rows, steps) for name in self.problem.inputs if name in data}
+
+    def _plan(self, block: Block, instances: Instances, rows: Array, steps: Array) -> Solution:
+        """The optimum over these steps, which follow one another."""
+        points = block.points(self._inputs(instances, rows, steps), (len(rows),))
+        initial = block.states.pack(self.problem.initial_state(1), 1)[0]
+        chain = Chain(block, futures=1, slots=len(rows))
+        chain.load(points[None], initial, block.worth)
+        limits = self.context.limits.scaled(min(len(np.unique(rows)), MOST_TIME_LIMITS))
+        plan = solve_lazily(chain.structure, chain.cost, chain.lower, chain.upper, limits)
+        if plan.status[0] > Status.UNPROVED:
+            what = Status.NAMES[plan.status[0]]
+            raise InfeasibleStage(f"The oracle's model of instance {instances.names[rows[0]]} is {what}.")
+        return plan
+
+
+def _as_it_stands(decision: Decision) -> Decision:
+    """The oracle's decision already answers the hidden outcomes. Its gap must not be counted again."""
+    complete = replace(decision, gap=np.zeros_like(decision.gap))
+    return replace(decision, recourse=lambda outcomes: complete)
+
+
+def check_bound(instances: Instances, rollouts: Mapping[str, Rollout]) -> None:
+    """Stop if any method costs less than the oracle's proved bound, since one of the two must then be wrong.
+
+    Each rollout covers the first so many of these instances. Runs with a failed episode are passed over.
+    """
+    if "oracle" not in rollouts:
+        return
+    oracle = rollouts["oracle"]
+    turnovers = {name: np.nansum(abs(result.steps["cost"]), axis=1) for name, result in rollouts.items()}
+    usual_turnover = max(turnover.mean() for turnover in turnovers.values())
+    for name, result in rollouts.items():
+        covered = min(len(result.cost), len(oracle.cost))
+        for run in instances.runs():
+            if run[-1] >= covered:
+                break
+            cost = result.cost[run].sum()
+            bound = (oracle.cost[run] - oracle.gap[run]).sum()
+            tolerance = TOLERANCE * (turnovers[name][run].sum() + usual_turnover) + 1e-12
+            if cost < bound - tolerance:
+                raise RuntimeError(
+                    f"Internal error: on instance {instances.names[run[0]]}, {name} costs {cost:.9g}, which is below "
+                    f"the oracle's proved bound of {bound:.9g}. The results cannot be trusted. Please report this."
+                )

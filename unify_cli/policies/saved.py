@@ -18,7 +18,8 @@ from unify_cli.policies.context import Context
 from unify_cli.policies.direct import PureRl, SafetyLayer
 from unify_cli.policies.learned import Learned, Mode
 from unify_cli.policies.network import ModelSettings, load_network
-from unify_cli.policies.planning import Planner, make_planner
+from unify_cli.policies.planner import Planner
+from unify_cli.policies.planning import make_planner
 from unify_cli.policies.sequential import Sequential
 from unify_cli.problem import Problem
 from unify_cli.seen import Seen

@@ -1,0 +1,75 @@
+"""What the planners share: where their futures come from."""
+
+import numpy as np
+
+from unify_cli.arrays import Array, Arrays
+from unify_cli.errors import Unsupported
+from unify_cli.instances import Instances
+from unify_cli.policies.context import Context
+from unify_cli.simulation import Policy
+
+FINEST_UNIT = 1e-3
+
+
+class Planner(Policy):
+    """A policy that optimises on futures of the uncertain inputs: the forecast, or scenarios drawn around it."""
+
+    def __init__(self, context: Context, name: str, scenarios: int | None, fitted: Arrays | None = None) -> None:
+        """With `scenarios=None` it plans on the forecast. `fitted` is what a saved planner had learnt."""
+        self.context, self.problem, self.name = context, context.problem, name
+        self.scenarios = scenarios
+        self.fitted = fitted or {}
+        if scenarios is not None:
+            context.require_linear_cost(name)
+
+    def fit(self) -> None:
+        """Fit the problem's forecaster."""
+        self.fitted = self.context.forecast() | self._units()
+
+    def futures(self, instance: Instances) -> Arrays:
+        """One instance's uncertain inputs as they are expected before it begins, [futures, steps, ...]."""
+        forecaster, names = self.problem.forecaster, self.problem.uncertain
+        if self.scenarios is None:
+            return forecaster.mean(self.fitted, instance, names)
+        rng = self.context.rng(instance.names[0])
+        return forecaster.sample(self.fitted, instance, names, self.scenarios, rng)
+
+    def in_whole_units(self, name: str, futures: Array, steps_axis: int) -> Array:
+        """Futures in the units that the outcome comes in, where the stage has integers.
+
+        A forecast of 0.3 requests a step would bound an integer sale at 0 in every step. Rounding the running total
+        turns it into one request in about every third step.
+        """
+        if f"unit:{name}" not in self.fitted:
+            return futures
+        unit = self.fitted[f"unit:{name}"]
+        divisor = np.where(unit > 0, unit, 1.0)
+        counted = np.rint(np.cumsum(futures / divisor, axis=steps_axis))
+        return np.where(unit > 0, np.diff(counted, axis=steps_axis, prepend=0) * unit, futures)
+
+    def refuse_past(self, size: int, largest: int) -> None:
+        """Refuse more scenarios than fit into `largest` variables and constraints, where one takes `size`."""
+        most = max(largest // size, 1)
+        if (self.scenarios or 1) > most:
+            raise Unsupported(f"{self.name} is limited to {most:,} scenarios of a model this size. Lower scenarios.")
+
+    def _units(self) -> Arrays:
+        """For each outcome that can bound an integer, the unit of which its entries are multiples, or 0."""
+        program = self.problem.plain.program
+        if program is None or not program.structure.integer.any():
+            return {}
+        units = {}
+        for name in self.problem.uncertain:
+            places = program.inputs.indices([name])
+            if any(part.depends_on(places).any() for part in (program.lower, program.upper, program.offset)):
+                units[f"unit:{name}"] = _common_unit(self.problem.split.train.outcome[name])
+        return units
+
+
+def _common_unit(outcome: Array) -> Array:
+    """The greatest common divisor of each entry's values, or 0 where they vary freely."""
+    scaled = outcome.reshape(-1, *outcome.shape[2:]) / FINEST_UNIT
+    counts = np.rint(scaled)
+    has_unit = (abs(scaled - counts) < 1e-6).all(axis=0)
+    divisor = np.gcd.reduce(counts.astype(np.int64), axis=0)
+    return np.where(has_unit, divisor / round(1 / FINEST_UNIT), 0.0)
