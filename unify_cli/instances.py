@@ -175,6 +175,11 @@ class View:
         """A known input at every step, [batch, steps, ...]."""
         return self._lookup(name, self._known)[self.rows]
 
+    def upcoming(self, name: str, count: int) -> Array:
+        """A known input at the next `count` steps, as [batch, count, ...]. The last step stands in for later ones."""
+        steps = np.minimum(self.step[:, None] + 1 + np.arange(count), self.steps[:, None] - 1)
+        return at_step(self._lookup(name, self._known), self.rows[:, None], steps)
+
     def recent(self, name: str, count: int) -> Array:
         """The last `count` values that have been seen, newest first, as [batch, count, ...].
 

@@ -86,7 +86,8 @@ def test_constant_is_as_good_on_training_days_as_any_value_on_a_fine_grid():
     setup = experiment(problem=store_problem())
     train, policy = setup.problem.split.train, setup.baseline("constant")
     chosen, costs = baseline(setup, "constant", train).cost.mean(), []
-    for policy.values in np.linspace(0, 4, 81):
+    for number in np.linspace(0, 4, 81):
+        policy.fitted = {"number": number, "value": 0.0}
         costs.append(evaluate(setup.problem, policy, train, setup.run.solver).cost.mean())
     assert chosen <= min(costs) + 0.01 < max(costs) - 1
 

@@ -24,7 +24,7 @@ class AllAtOnce(Sequential):
         return super().fit(view) | {"slots": np.array(self.problem.slots)}
 
     def raw_features(self, view: View) -> Array:
-        return self.read(self.problem.observe_ahead, view.ahead())
+        return self.read(self.problem.observe_ahead or self.observation, view.ahead())
 
     def frame(self, view: View, features: Array | None = None) -> dict[str, tuple[Any, Any]]:
         return super().frame(view.ahead(), features)

@@ -25,6 +25,7 @@ class Mode:
     name: str
     may_fail = False
     slots = 1  # the steps that one action covers
+    items = 1  # like items, whose rows of features stand side by side and share one network
     step_size: int  # the numbers in an action, per step
 
     def __init__(self, problem: Problem, settings: ModelSettings, fitted: Arrays | None = None) -> None:
@@ -37,28 +38,32 @@ class Mode:
 
     @property
     def layer_sizes(self) -> list[int]:
+        """Of the network, from its inputs to its outputs."""
         slots = 1 if self.settings.shared_steps and self.settings.name != "none" else self.slots
-        return [self.feature_size * slots, *self.settings.widths, self.step_size * slots]
+        return [self.feature_size * slots // self.items, *self.settings.widths, self.step_size * slots // self.items]
 
     def sample(self, instances: Instances) -> View:
         """Steps of these instances, each in a random state."""
         rng = np.random.default_rng(0)
         rows, steps = instances.every_step()
-        chosen = np.sort(rng.permutation(len(rows))[:SAMPLED_STEPS])
+        chosen = np.sort(rng.permutation(len(rows))[: max(SAMPLED_STEPS // self.items, 200)])
         return self.problem.view(instances, rows[chosen], steps[chosen], self.problem.random_state(len(chosen), rng))
 
     def fit(self, view: View) -> Arrays:
-        scale = FeatureScale.fit(self.raw_features(view), self.settings)
-        return {"feature_mean": scale.mean, "feature_factor": scale.factor}
+        """The scaling, from a sample of training steps."""
+        scale = FeatureScale.fit(self.raw_features(view).reshape(len(view) * self.items, -1), self.settings)
+        return {"feature_mean": np.tile(scale.mean, self.items), "feature_factor": np.tile(scale.factor, self.items)}
 
     def ignore(self, features: Array) -> None:
         """Hide these features from the network, which a trainer does not teach it to use."""
         self.fitted["feature_factor"] = self.fitted["feature_factor"] * ~features
 
     def raw_features(self, view: View) -> Array:
+        """The features in the problem's own units."""
         return self.read(self.problem.observe, view)
 
     def read(self, observe: FromView | None, view: View) -> Array:
+        """What `observe` returns, checked."""
         if self.settings.name == "none":
             return np.zeros((len(view), 1))
         features = np.asarray((observe or everything_in_view)(view), float)
@@ -71,6 +76,7 @@ class Mode:
         return features
 
     def features(self, view: View) -> Array:
+        """The features of one step, scaled as in training."""
         raw = self.raw_features(view)
         if raw.shape[1] != self.feature_size:
             raise InputError(
@@ -91,17 +97,22 @@ class Mode:
         raise NotImplementedError
 
     def decider(self, model: StageModel, instances: Instances, network: Frozen) -> Decide:
+        """The function that decides steps of these instances with this network."""
         return lambda view: self.act(model, view, network(self.observe(view)))
 
 
 def everything_in_view(view: View) -> Array:
+    """The default features of a problem without learnt values."""
     return np.column_stack([*(view[name].reshape(len(view), -1) for name in view.names), view.step / view.steps])
 
 
 @dataclass
 class Learned(Policy):
+    """A mode with a trained network."""
+
     mode: Mode
     network: Frozen | Fallback
+    memoryless = True
 
     def __post_init__(self) -> None:
         self.may_fail = self.mode.may_fail

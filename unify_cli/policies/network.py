@@ -172,14 +172,12 @@ class Fallback:
     """Stands where a network would, when `myopic` or `constant` did better on validation. See `fallback.py`."""
 
     baseline: str
-    values: Array | None = None  # those of `constant`
+    fitted: Arrays
 
     def arrays(self) -> Arrays:
         """What `load_network` needs."""
-        arrays = {"fallback": np.array(self.baseline)}
-        if self.values is not None:
-            arrays["constant"] = self.values
-        return arrays
+        fitted = {f"fallback:{name}": values for name, values in self.fitted.items()}
+        return {"fallback": np.array(self.baseline)} | fitted
 
 
 def split_vector(vector: Array, shapes: list[tuple[int, ...]]) -> list[Array]:
@@ -192,7 +190,8 @@ def split_vector(vector: Array, shapes: list[tuple[int, ...]]) -> list[Array]:
 def load_network(arrays: Arrays, factory: ModuleFactory | None, sizes: list[int]) -> Frozen | Fallback:
     """A network from its `arrays`. A file holds no code, so a user's module is built anew by `factory`."""
     if "fallback" in arrays:
-        return Fallback(str(arrays["fallback"]), arrays.get("constant"))
+        own = [name for name in arrays if name.startswith("fallback:")]
+        return Fallback(str(arrays["fallback"]), {name.removeprefix("fallback:"): arrays[name] for name in own})
     if "weights:0" in arrays:
         return Network.from_arrays(arrays)
     if factory is None:

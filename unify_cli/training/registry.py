@@ -6,12 +6,14 @@ from unify_cli.training.perturb import Perturb
 from unify_cli.training.perturbation_gradient import PerturbationGradient
 from unify_cli.training.sb3 import A2c, Ppo, Sac
 from unify_cli.training.trainer import Trainer
+from unify_cli.training.values.trainer import Values
 
 TRAINERS: dict[str, type[Trainer]] = {
     "a2c": A2c,
     "ppo": Ppo,
     "sac": Sac,
     "es": Es,
+    "values": Values,
     "perturb": Perturb,
     "duals": Duals,
     "nudge": PerturbationGradient,

@@ -1,0 +1,1 @@
+build: airline.py:build

@@ -1,0 +1,1 @@
+build: hydro.py:build

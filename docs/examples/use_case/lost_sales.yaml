@@ -1,0 +1,1 @@
+build: lost_sales.py:build

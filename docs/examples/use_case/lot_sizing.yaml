@@ -1,0 +1,1 @@
+build: lot_sizing.py:build

@@ -1,0 +1,1 @@
+build: unit_commitment.py:build

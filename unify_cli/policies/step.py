@@ -1,0 +1,160 @@
+"""Solves one step of a problem: with learnt values where it has them, and in two solves where outcomes are unseen."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unify_cli.arrays import Array, Arrays, digest
+from unify_cli.optimization.highs import Status
+from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.optimization.program import Affine, Program
+from unify_cli.optimization.stage import NEXT
+from unify_cli.optimization.unseen import EARLY, LEAST, MOST, TENDERS, Phases, with_controls_fixed
+from unify_cli.optimization.values import SHIFT, VALUES, with_values
+from unify_cli.policies.values import ValueFunction
+from unify_cli.problem import Problem
+
+INNER = "inner:"  # prefix of the inputs and outputs that the package adds to a stage
+TYPICAL = "inner:typical:"
+TAIL = 0.02  # an outcome's range is widened by the spread of this share of its most extreme values
+
+
+def outcome_ranges(problem: Problem) -> Arrays:
+    """The least, the most and the mean of each unseen outcome. A new outcome may pass those in the training data."""
+    ranges = {}
+    for name in set(problem.hidden) - set(problem.stand_ins):
+        values = problem.split.train.outcome[name].astype(float)
+        least, low, high, most = np.quantile(values, [0, TAIL, 1 - TAIL, 1], axis=(0, 1))
+        ranges[LEAST + name] = np.maximum(2 * least - low, np.where(least >= 0, 0.0, -np.inf))
+        ranges[MOST + name] = 2 * most - high
+        ranges[TYPICAL + name] = values.mean(axis=(0, 1))
+    return ranges
+
+
+class StepSolver:
+    """`inputs` hold what is in view, the virtual parameters, and a forecast of each unseen outcome if one is needed.
+
+    With a value function they also hold VALUES, [batch, entries, segments], and may hold a SHIFT of the edges.
+    """
+
+    def __init__(self, problem: Problem, ranges: Arrays, function: ValueFunction | None, plain: bool = False) -> None:
+        """`ranges` has the arrays of `outcome_ranges`. `plain` takes the stage at neutral virtual parameters."""
+        self.problem, self.ranges, self.function, self.plain = problem, ranges, function, plain
+        self.unseen = [name for name in problem.hidden if name not in problem.stand_ins]
+        # A stage that is rebuilt does not show what an outcome reaches. Its controls are chosen for the forecast.
+        self.is_guarded = bool(self.unseen) and (problem.plain if plain else problem.guided).program is not None
+        self.has_tenders = function is not None and function.entries.phases is not None
+        self._key = function and digest(function.edges, function.scale, function.entries.all, self.has_tenders)
+
+    def decide(self, model: StageModel, inputs: Arrays) -> Decision:
+        """The decision as a policy gives it: complete, or with a way to complete it."""
+        if self.function is None and not self.unseen:
+            return model.solve_plain(inputs) if self.plain else model.solve(inputs)
+        first = self.first(model, inputs)
+        if not self.problem.hidden:
+            return self._outer(first)
+        controls = {name: first.values[name] for name in self.problem.guided.controls}
+        decision = replace(first, values=controls, cost=None)
+        decision.recourse = lambda outcomes: self._outer(self.second(model, inputs, first, outcomes))
+        return decision
+
+    def first(self, model: StageModel, inputs: Arrays, keep_basis: bool = False) -> Decision:
+        """The solve that chooses the controls."""
+        given = self.first_inputs(inputs)
+        decision: Decision = self.first_solver(model).solve(given, keep_basis)
+        stuck = decision.status == Status.INFEASIBLE
+        if self.is_guarded and stuck.any():
+            # No controls suit both ends of the outcomes' range. They must then suit the forecast, at least.
+            for name in self.unseen:
+                where = stuck.reshape(-1, *[1] * (given[name].ndim - 1))
+                for prefix in (LEAST, MOST):
+                    inputs[prefix + name] = np.where(where, given[name], given[prefix + name])
+            decision = self.first_solver(model).solve(self.first_inputs(inputs), keep_basis)
+        return decision
+
+    def second(
+        self, model: StageModel, inputs: Arrays, first: Decision, outcomes: Arrays, keep_basis: bool = False
+    ) -> Decision:
+        """The solve that chooses the recourse, once the hidden outcomes are known."""
+        decision: Decision = self.second_solver(model).solve(self.second_inputs(inputs, first, outcomes), keep_basis)
+        return decision
+
+    def within_range(self, name: str, forecast: Array) -> Array:
+        """A forecast of a hidden outcome, kept to what that outcome can be."""
+        if name not in self.unseen:
+            return forecast
+        return np.clip(forecast, self.ranges[LEAST + name], self.ranges[MOST + name])
+
+    def first_solver(self, model: StageModel) -> Any:
+        """The solver behind `first`."""
+        return model.derived(("first", self._key, self.plain), self._first_program, self.plain)
+
+    def second_solver(self, model: StageModel) -> Any:
+        """The solver behind `second`."""
+        return model.derived(("second", self._key, self.plain), self._second_program, self.plain)
+
+    def first_inputs(self, inputs: Arrays) -> Arrays:
+        """All that `first_solver` takes."""
+        given = dict(inputs)
+        if self.unseen:
+            for name in self.unseen:
+                given.setdefault(name, self.ranges[TYPICAL + name][None])
+            for name in self.problem.hidden:
+                for prefix in (LEAST, MOST):
+                    end = self.ranges[prefix + name][None] if name in self.unseen else given[name]
+                    given.setdefault(prefix + name, end)
+        if self.function is None:
+            return given
+        entries = self.function.entries
+        return self._valuing(given, entries.tenders if self.has_tenders else entries.states)
+
+    def second_inputs(self, inputs: Arrays, first: Decision, outcomes: Arrays) -> Arrays:
+        """All that `second_solver` takes."""
+        given = inputs | outcomes
+        if self.has_tenders:
+            given |= {EARLY: first.values[EARLY], TENDERS: np.zeros_like(first.values[TENDERS][:1])}
+        else:
+            given |= {f"fixed:{name}": first.values[name] for name in self.problem.guided.controls}
+        return given if self.function is None else self._valuing(given, self.function.entries.states)
+
+    def _valuing(self, inputs: Arrays, places: Array) -> Arrays:
+        assert self.function is not None
+        shift = inputs[SHIFT][:, places] if SHIFT in inputs else np.zeros((1, len(places)))
+        return inputs | {VALUES: self.function.with_ends(inputs[VALUES])[:, places], SHIFT: shift}
+
+    def _first_program(self, program: Program) -> Program:
+        program = self._real(program)
+        controls, hidden = self.problem.guided.controls, self.problem.hidden
+        if not self.has_tenders:
+            program = self._with_state_values(program)
+            return Phases(program, controls, hidden).first(program.objective) if self.is_guarded else program
+        assert self.function is not None
+        # The tenders' values stand for the recourse's real cost. Virtual terms of the user's own remain.
+        cost, objective = program.cost[:-1], program.objective
+        virtual_terms = Affine(objective.slope - cost.slope, objective.constant - cost.constant)
+        first = Phases(program, controls, hidden).first(virtual_terms if self.problem.virtual else None)
+        places = self.function.entries.tenders
+        outputs = first.outputs.indices([TENDERS])[[self.function.entries.all[place].index for place in places]]
+        return with_values(first, outputs, self.function.edges[places], self.function.scale[places])
+
+    def _second_program(self, program: Program) -> Program:
+        program, controls = self._real(program), self.problem.guided.controls
+        if self.has_tenders:
+            return self._with_state_values(Phases(program, controls, self.problem.hidden).second())
+        return with_controls_fixed(self._with_state_values(program), controls)
+
+    def _real(self, program: Program) -> Program:
+        """With no virtual parameter, all that a stage minimises beside the learnt values is its real cost."""
+        return program if self.problem.virtual else replace(program, objective=program.cost[:-1])
+
+    def _with_state_values(self, program: Program) -> Program:
+        if self.function is None or not len(places := self.function.entries.states):
+            return program
+        outputs = self.function.entries.places(program.outputs, NEXT)
+        return with_values(program, outputs, self.function.edges[places], self.function.scale[places])
+
+    def _outer(self, decision: Decision) -> Decision:
+        """The decision with the stage's own outputs alone."""
+        values = {name: entries for name, entries in decision.values.items() if not name.startswith(INNER)}
+        return replace(decision, values=values)
