@@ -84,7 +84,7 @@ class Highs:
         return self._run(cost / self._cost_unit, lower, upper, cold)
 
     def _run(self, cost: Array, lower: Array, upper: Array, cold: bool) -> tuple[int, Array]:
-        if self.highs is None or cold:
+        if self.highs is None or (cold and self.hessian is not None):
             self.highs = _load(self.matrix, cost, lower, upper, None, self.options)
             if self.hessian is not None:
                 half = sparse.tril(self.hessian, format="csc")
@@ -93,6 +93,8 @@ class Highs:
             cold = True
         else:
             self._update(cost, lower, upper)
+            if cold:  # not loaded anew, which would lose appended rows
+                self.highs.clearSolver()
         self._sent = cost.copy(), lower.copy(), upper.copy()
         self.highs.run()
         if self.hessian is not None and self.highs.getModelStatus() not in _STATUS:
@@ -114,15 +116,22 @@ class Highs:
             solution.status[i], solution.x[:, i] = self.solve(cost[:, i], lower[:, i], upper[:, i], cold)
         return solution
 
-    def delete(self, gone: Array, matrix: Matrix) -> None:
-        """Remove these columns and rows, which leaves `matrix`. The rest of the basis stays as a start."""
-        columns, rows = gone[: self.columns].nonzero()[0], gone[self.columns :].nonzero()[0]
-        if self.highs is not None:
-            self.highs.deleteRows(len(rows), rows)
-            self.highs.deleteCols(len(columns), columns)
-            cost, lower, upper = self._sent
-            self._sent = cost[~gone[: self.columns]], lower[~gone], upper[~gone]
-        self.matrix, self.columns = matrix, matrix.shape[1]
+    def add_rows(self, columns: Array, values: Array, lower: Array) -> None:
+        """Append rows to the LP that was last solved: `values[i]` on `columns[i]` must add up to at least `lower[i]`.
+
+        The basis stays as a start. `matrix` does not get them, so it no longer describes the LP.
+        """
+        count, width = values.shape
+        upper = np.full(count, np.inf)
+        self.highs.addRows(count, lower, upper, values.size, width * np.arange(count), columns.ravel(), values.ravel())
+        cost, old_lower, old_upper = self._sent
+        self._sent = cost, np.concatenate([old_lower, lower]), np.concatenate([old_upper, upper])
+
+    def delete_rows(self, rows: Array) -> None:
+        """Remove rows that `add_rows` appended."""
+        self.highs.deleteRows(len(rows), rows)
+        cost, lower, upper = self._sent
+        self._sent = cost, np.delete(lower, self.columns + rows), np.delete(upper, self.columns + rows)
 
     def duals(self) -> Array:
         solution = self.highs.getSolution()
