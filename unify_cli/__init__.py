@@ -23,8 +23,12 @@ if TYPE_CHECKING:
     from unify_cli.policies.saved import Saved
     from unify_cli.policies.simple import Rule
     from unify_cli.problem import Problem
-    from unify_cli.reading.series import Series, Stamps, read_series
-    from unify_cli.reading.table import Table, TableFormat, read_text
+    from unify_cli.reading.counts import amounts_from_counts, only_rises
+    from unify_cli.reading.questions import Inquiry, answered
+    from unify_cli.reading.rows import read_text
+    from unify_cli.reading.series import Series, read_issued, read_parts, read_series
+    from unify_cli.reading.table import Table, TableFormat
+    from unify_cli.reading.time_columns import Stamps, holds_time, read_stamps, with_a_row_per_interval
     from unify_cli.results.plots import colour, log_scale, new_figure
     from unify_cli.results.results import Findings, Results, interval
     from unify_cli.settings import Count, Location, NonNegative, Positive, Settings, Share
@@ -54,8 +58,12 @@ _MODULES = {
     "policies.simple": "Rule",
     "parameters": "State Value Virtual",
     "problem": "Problem",
-    "reading.series": "Series Stamps read_series",
-    "reading.table": "Table TableFormat read_text",
+    "reading.counts": "amounts_from_counts only_rises",
+    "reading.questions": "Inquiry answered",
+    "reading.rows": "read_text",
+    "reading.series": "Series read_issued read_parts read_series",
+    "reading.table": "Table TableFormat",
+    "reading.time_columns": "Stamps holds_time read_stamps with_a_row_per_interval",
     "results.plots": "colour log_scale new_figure",
     "results.results": "Findings Results interval",
     "simulation": "Decide Policy evaluate rollout",

@@ -180,7 +180,7 @@ def test_a_product_that_no_set_covers_needs_a_penalty_and_is_bought(unify):
         ("history", lambda text: text.replace("demand_pie", "pie"), "3 demand_ columns"),
         ("history", lambda text: text.replace("demand_pie", "demand_tart"), "'tart'"),
         ("history", lambda text: text.replace("temperature", "visitors"), "its own name"),
-        ("history", lambda text: text.replace("\n", "\n2024-01-05,2,3,4,5,6\n", 1), "data.ignore=[visitors]"),
+        ("history", lambda text: text.replace("\n", "\n2024-01-05,2,3,4,5,6\n", 1), "'2024-01-05' is not a number"),
         ("history", lambda text: "", "empty"),
         ("history", lambda text: "\0\1\2", "not UTF-8"),
         ("sets", lambda text: text.replace("cake tin,6", "cake tin,-6"), "negative"),

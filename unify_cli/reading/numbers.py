@@ -1,82 +1,86 @@
-"""Numbers in any common spelling. The decimal mark is proved from the file, or asked for."""
+"""Numbers in any common spelling.
+
+A cell is a number, a mark for a missing value, or a mistake. A missing value becomes NaN and a mistake is refused, so
+neither can pass for a number. The decimal mark is proved from the cells: `0.5` and `1,234.5` prove a point, while
+`1.234` proves nothing.
+"""
 
 import re
-import unicodedata
-from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
 from unify_cli.arrays import Array
-from unify_cli.errors import InputError
 
-MISSING = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "n.a.", "nan", "null", "none"}
-MISSING |= {"#n/a", "#nv", "#value!", "#div/0!", "#ref!"}
 LARGEST = 1e12
-FEWEST_TO_COMPARE = 20
-_PADDED = re.compile(r"[.,]\d\d0\s*$")
-_SPELLINGS = {
-    decimal: re.compile(
-        rf"[+-]?(([1-9]\d{{0,2}}([{thousands} '\u2019]\d{{3}})+|\d+)(\{decimal}\d*)?|\{decimal}\d+)(e[+-]?\d+)?",
-        re.ASCII,
-    )
-    for decimal, thousands in ((".", ","), (",", "."))
-}
+SPREADSHEET_ERRORS = {"#n/a", "#nv", "#value!", "#wert!", "#div/0!", "#ref!", "#bezug!", "#num!", "#name?", "#error!"}
+DASHES = {"-", "--", "---", "\u2013", "\u2014"}
+WORDS_FOR_MISSING = {"na", "n/a", "n.a.", "n/e", "nan", "null", "none", "unknown", "unavailable", "undefined"}
+MISSING = {""} | SPREADSHEET_ERRORS | DASHES | WORDS_FOR_MISSING
+Mark = Literal[".", ","]
+MARKS: tuple[Mark, ...] = (".", ",")
+
+# Typeset spaces and signs, and full-width digits. Unicode's own normalisation would also turn 10² into 102.
+_TYPESET = str.maketrans(
+    "\u00a0\u202f\u2009\u2019\u2212\uff0d\uff0e\uff0c" + "".join(map(chr, range(0xFF10, 0xFF1A))), "   '--.,0123456789"
+)
+_THREE_DECIMALS_PADDED = re.compile(r"[.,]\d\d0\s*$")
 
 
-def parse_numbers(texts: Array, decimal: str | None, place: Callable[[int], str], key: str) -> Array:
-    """Distinct cells as floats, NaN where missing. `place` names where a cell first stands."""
-    cleaned = [_cleaned(text) for text in texts]
-    present = [index for index, text in enumerate(cleaned) if text not in MISSING]
-    marks = [decimal] if decimal else list(_SPELLINGS)
-    misfit = {mark: next((i for i in present if not _SPELLINGS[mark].fullmatch(cleaned[i])), None) for mark in marks}
-    possible = [mark for mark in marks if misfit[mark] is None]
-    if not possible:
-        hopeless = (i for i in present if not any(_SPELLINGS[mark].fullmatch(cleaned[i]) for mark in marks))
-        index = next(hopeless, None)
-        if index is not None:
-            raise InputError(
-                f"{place(index)}: {texts[index][:40]!r} is not a number"
-                + (f" with {key}={decimal!r}." if decimal else ".")
-            )
-        first, second = sorted(index for index in misfit.values() if index is not None)
-        raise InputError(
-            f"{place(second)}: {texts[second]!r} has another decimal mark than {texts[first]!r}. Use one throughout."
-        )
-    unclear = next((i for i in present if "." in cleaned[i] or "," in cleaned[i]), None) if len(possible) == 2 else None
-    if unclear is not None:
-        raise InputError(
-            f"{place(unclear)}: {texts[unclear]!r} may have a decimal mark or a thousands separator. "
-            f"Set {key}=. or {key}=, to name the decimal mark."
-        )
-    plain = str.maketrans(possible[0], ".", " '\u2019" + ("," if possible[0] == "." else "."))
-    values = np.full(len(texts), np.nan)
-    values[present] = [float(cleaned[index].translate(plain)) for index in present]
-    if (huge := abs(values) > LARGEST).any():
-        index = int(huge.argmax())
-        raise InputError(f"{place(index)}: {texts[index][:40]!r} is past the limit of {LARGEST:g}.")
+class StoredNumber(str):
+    """A workbook's cell that holds a number and not text, so that no decimal mark is in doubt."""
+
+
+def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}([{thousands} ']\d{{3}})+"
+    digits = rf"({grouped}|\d+)(\{decimal}\d*)?|\{decimal}\d+"
+    return re.compile(rf"[+-]?({digits})(e[+-]?\d+)?", re.ASCII)
+
+
+_SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+_PLAIN = {".": str.maketrans("", "", " ',"), ",": str.maketrans(",", ".", " '.")}
+
+
+def is_missing(text: str) -> bool:
+    """Whether a cell is empty or says that it has no value."""
+    return _cleaned(text) in MISSING
+
+
+def is_number(text: str) -> bool:
+    """Whether a cell is a number with either decimal mark."""
+    cleaned = _cleaned(text)
+    return any(spelling.fullmatch(cleaned) for spelling in _SPELLINGS.values())
+
+
+def read_both_ways(texts: Array) -> dict[Mark, Array]:
+    """The cells' values under each decimal mark: NaN where missing, and infinite where the cell does not fit."""
+    values = {mark: np.full(len(texts), np.inf) for mark in MARKS}
+    for index, text in enumerate(texts):
+        cleaned = _cleaned(text)
+        for mark in MARKS:
+            if isinstance(text, StoredNumber):
+                values[mark][index] = float(text)
+            elif cleaned in MISSING:
+                values[mark][index] = np.nan
+            elif _SPELLINGS[mark].fullmatch(cleaned):
+                values[mark][index] = float(cleaned.translate(_PLAIN[mark]))
     return values
 
 
-def may_hold_thousands(texts: Array, values: Array, codes: Array) -> Array:
-    """The columns with both 7.300, read as 7.3, and 950: one number format would give 7.3 or 950.000."""
-    padded, bare = np.zeros((2, len(texts)), bool)
-    small = np.flatnonzero(abs(values) < 1000)
-    padded[small] = [bool(_PADDED.search(text)) for text in texts[small]]
-    bare[small] = [text.strip().isdigit() for text in texts[small]]
-    return np.asarray(padded[codes].any(axis=0) & (bare & (values >= 100))[codes].any(axis=0))
-
-
-def seems_cut(last: str, earlier: Array) -> bool:
-    """Whether a number has fewer digits or decimals than any other in its column."""
-    last, others = _cleaned(last), [*{*map(_cleaned, set(earlier))} - MISSING]
-    if last in MISSING or not others or len(earlier) < FEWEST_TO_COMPARE:
-        return False
-    lengths = np.array([(len(text), len(text.lstrip("+-0123456789"))) for text in (last, *others)])
-    return bool((lengths[0] < lengths[1:].min(axis=0)).any())
+def may_hold_thousands(texts: Array) -> bool:
+    """Whether a column has both 7.300 and 950. One number format would have given 7.3, or else 950.000."""
+    padded = any(_THREE_DECIMALS_PADDED.search(text) for text in texts)
+    bare = any(re.fullmatch(r"\s*\d{3}\s*", text) for text in texts)
+    return padded and bare
 
 
 def _cleaned(text: str) -> str:
-    text = (text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2212", "-")).strip().lower()
-    if text[:1] == "(" and text[-1:] == ")":  # as accountants write a negative number
+    if not text.isascii():
+        text = text.translate(_TYPESET)
+    text = text.strip().lower()
+    # Accountants write a negative number as (5) or 5-.
+    if text.startswith("(") and text.endswith(")") and text[1:2].isdigit():
         return "-" + text[1:-1]
-    return "-" + text[:-1] if text[-1:] == "-" and text[:1].isdigit() else text
+    if text.endswith("-") and text[:1].isdigit():
+        return "-" + text[:-1]
+    return text

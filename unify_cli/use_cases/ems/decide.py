@@ -8,19 +8,22 @@ import pandas as pd
 
 from unify_cli import InputError, Saved, Split, rollout
 from unify_cli.use_cases.ems.columns import CsvData
-from unify_cli.use_cases.ems.csv_data import FORECAST_DAYS, Grid, cut_days, read_grid
+from unify_cli.use_cases.ems.csv_data import FORECAST_DAYS, cut_days, whole_dates
 from unify_cli.use_cases.ems.days import SERIES
 from unify_cli.use_cases.ems.plant import Site
 from unify_cli.use_cases.ems.problem import Observation, assemble
+from unify_cli.use_cases.ems.readings import Files, read_columns
 from unify_cli.use_cases.ems.report import schedule
+from unify_cli.use_cases.ems.timeline import Timeline, meter_of, on_a_timeline
 
 
 def decide(
     saved: Saved, input: Path, data: CsvData, plant: Site, observation: Observation
 ) -> tuple[pd.DataFrame, list[str]]:
     data = data.model_copy(update={"path": input, "step_minutes": saved.facts["step_minutes"], "noise": 0})
-    grid = read_grid(data)
-    now = _now(grid, input)
+    readings = read_columns(data, files=Files(growing=True))
+    grid, meter = on_a_timeline(readings, data), meter_of(readings)
+    now = _now(grid, input, meter.start[~np.isnan(meter.values[:, 0])].max(initial=0))
     if not (data.timezone or data.load.timezone):
         _refuse_another_clock(set(grid.offset.tolist()), saved.facts.get("utc_offsets", []), input)
     today = (grid.date == grid.date[now]).nonzero()[0]
@@ -31,7 +34,8 @@ def decide(
                 f"{input} has no {name} for {_stamp(grid, needed[np.isnan(values[needed]).argmax()])}. Today needs its "
                 f"measurements from midnight to now ({_stamp(grid, now)}), and its prices and any forecasts to its end."
             )
-    days = cut_days(grid, data, keep_last=grid.date[now])
+    whole = whole_dates(grid, list(grid.values))
+    days = cut_days(grid, data, np.append(whole[whole < grid.date[now]], grid.date[now]))
     earlier, notes = len(days.instances) - 1, [note for note in grid.notes if "missing" in note]
     if any(name in grid.values and f"{name}_forecast" not in grid.values for name in SERIES):
         if not earlier:
@@ -60,10 +64,10 @@ def decide(
     return plan, [*notes, f"At {plan['timestamp'][0]}, from a level of {plant.initial_level_kwh:g} kWh: {action}."]
 
 
-def _now(grid: Grid, input: Path) -> int:
+def _now(grid: Timeline, input: Path, last_row: int) -> int:
     """The step in which the last measured row starts."""
     measured = ~np.isnan([grid.values[name] for name in SERIES if name in grid.values]).any(axis=0)
-    steps = np.flatnonzero(measured & (grid.start <= grid.last_row))
+    steps = np.flatnonzero(measured & (grid.start <= last_row))
     if not len(steps):
         raise InputError(f"{input} has no row with both load and PV measured.")
     return int(steps[-1])
@@ -79,6 +83,6 @@ def _refuse_another_clock(offsets: set[int], trained: list[int], input: Path) ->
         )
 
 
-def _stamp(grid: Grid, at: int) -> str:
+def _stamp(grid: Timeline, at: int) -> str:
     zone = timezone(timedelta(minutes=int(grid.offset[at])))
     return datetime.fromtimestamp(60 * int(grid.start[at]), UTC).astimezone(zone).isoformat()

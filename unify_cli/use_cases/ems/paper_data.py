@@ -1,7 +1,6 @@
 """The paper's days, from the folder `data/ems` of the authors' repository."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +9,8 @@ import pandas as pd
 
 from unify_cli import Array, InputError, Instances, Location, Split, Table, TableFormat, read_text
 from unify_cli.use_cases.ems.days import PAPER_NOISE, STEPS, DayData, Days, Noise, realised
+
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 class PaperData(DayData):
@@ -44,8 +45,10 @@ def _profiles(table: Table, column: int) -> Array:
     codes, texts = pd.factorize(table.cells[:, column])
     profiles = np.full((len(texts), STEPS), np.nan)
     for index, text in enumerate(texts):
-        with suppress(ValueError):
-            profiles[index] = np.array(text.strip("[] \n").replace(",", " ").split(), float).reshape(STEPS)
+        words = text.strip("[] \n").replace(",", " ").split()
+        # Python's own float() would also take 1_0, or digits of other scripts.
+        if len(words) == STEPS and all(NUMBER.fullmatch(word) for word in words):
+            profiles[index] = np.array(words, float)
     table.refuse(~np.isfinite(profiles).all(axis=1)[codes], [column], f"is not {STEPS} numbers in brackets.")
     return profiles[codes]
 

@@ -25,3 +25,4 @@ class History:
     products: list[str]
     notes: list[str] = field(default_factory=list)
     titles: list[str] | None = None  # of the features, as the file spells them
+    day_first: bool | None = None  # how the file wrote its dates, where it showed that

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unify_cli import InputError, Instances, Problem, Saved, Split, TableFormat, Virtual, evaluate
+from unify_cli import InputError, Instances, Problem, Saved, Split, Virtual, evaluate
 from unify_cli.use_cases.wsmc import report
 from unify_cli.use_cases.wsmc.baselines import Distribution, Floor, Quantile
 from unify_cli.use_cases.wsmc.distributions import PoissonRegression
+from unify_cli.use_cases.wsmc.features import FeatureFormat
 from unify_cli.use_cases.wsmc.files import CsvData, read_features, read_history
 from unify_cli.use_cases.wsmc.generated import GeneratedData, generate
 from unify_cli.use_cases.wsmc.history import History
@@ -24,6 +25,7 @@ def build(data: GeneratedData | CsvData) -> Problem:
     facts = {"sets": history.sets.as_json(), "whole": demand.dtype.kind == "i", "most_units": float(demand.max())}
     if isinstance(data, CsvData):
         facts["ranges"] = {name: [x[:, at].min(), x[:, at].max()] for at, name in enumerate(history.features)}
+        facts["day_first"] = history.day_first
     return assemble(history, split, facts, None if isinstance(data, CsvData) else data.distribution)
 
 
@@ -46,10 +48,10 @@ def assemble(history: History, split: Split, facts: dict[str, Any], distribution
     )
 
 
-def decide(saved: Saved, input: Path, data: TableFormat) -> tuple[pd.DataFrame, list[str]]:
+def decide(saved: Saved, input: Path, data: FeatureFormat) -> tuple[pd.DataFrame, list[str]]:
     """The sets were saved with the policy, so the training files are not needed."""
     sets, features, products = Sets.from_json(saved.facts["sets"]), saved.layout["features"], saved.layout["products"]
-    x = read_features(input, features, data, saved.facts.get("ranges", {}))
+    x = read_features(input, features, data, saved.facts)
     rows = Instances({"x": x}, {"demand": np.zeros((len(x), len(products)))})
     problem = assemble(History(sets, rows, features, products), Split(rows, rows, rows), saved.facts, None)
     result = evaluate(problem, saved.policy(problem), rows, saved.limits)
