@@ -9,7 +9,7 @@ To join steps in one model, s must be a variable. Every bound that moves with it
     (x, A x) - L s >= lower    and    (x, A x) - U s <= upper
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -128,17 +128,21 @@ class Block:
         """The cost of each column that credits the next state at this value per unit."""
         return np.asarray(-value @ self._dense_next_readout)
 
-    def decision(self, points: Array, steps: Solution) -> Decision:
+    def decision(self, points: Array, steps: Solution, afresh: Callable[[int], Solution] | None = None) -> Decision:
         """Planned steps as complete decisions, each checked against the stage's constraints.
 
-        `points` is [batch, size], and `steps.x` is [columns, batch].
+        `points` is [batch, size], and `steps.x` is [columns, batch]. Rounding errors build up in an LP that is kept
+        warm, so a lane that fails the check is first planned again by `afresh`.
         """
-        program, x = self.program, steps.x
-        numbers = self.numbers(points)
-        is_feasible = feasible(program.structure.matrix, x, numbers["lower"].T, numbers["upper"].T)
+        program, numbers = self.program, self.numbers(points)
+        is_feasible = feasible(program.structure.matrix, steps.x, numbers["lower"].T, numbers["upper"].T)
         broken = ~is_feasible & (steps.status <= Status.UNPROVED)
-        status = np.where(broken, Status.UNSOLVED, steps.status).astype(np.int8)
+        if afresh is not None and broken.any():
+            for lane in np.flatnonzero(broken):
+                steps.put([lane], afresh(lane))
+            return self.decision(points, steps)
 
-        outputs = program.readout @ x + program.offset(points.T)
-        cost = (numbers["cost"] * x.T).sum(axis=1) + numbers["fixed_cost"][:, 0]
+        status = np.where(broken, Status.UNSOLVED, steps.status).astype(np.int8)
+        outputs = program.readout @ steps.x + program.offset(points.T)
+        cost = (numbers["cost"] * steps.x.T).sum(axis=1) + numbers["fixed_cost"][:, 0]
         return Decision(program.outputs.unpack(outputs.T), status, steps.gap, cost)

@@ -38,13 +38,20 @@ class Replanning:
         self._points, self._state, self._end_value = points, state, end_value
         if self._ring is not None:
             self._ring.advance()
-        return self._solve(certain=not self.has_hidden, controls=None)
+        self._controls: Array | None = None
+        return self._solve()
 
     def recourse(self, point: Array, controls: Array) -> Solution:
         """Plan the same step again, now that its inputs are known to be `point`, and its controls are fixed."""
         self._points = self._points.copy()
         self._points[:, 0] = point
-        return self._solve(certain=True, controls=controls)
+        self._controls = controls
+        return self._solve()
+
+    def afresh(self) -> Solution:
+        """The last solve once more, on a new model."""
+        self._ring = None
+        return self._solve()
 
     def marginal_value(self) -> Array:
         """What one more unit of each entry of the next state would save in the last plan, in this step's money."""
@@ -53,8 +60,9 @@ class Replanning:
             return self.block.discount * self._end_value
         return self._ring.marginal_value()
 
-    def _solve(self, certain: bool, controls: Array | None) -> Solution:
-        points = self._points
+    def _solve(self) -> Solution:
+        points, controls = self._points, self._controls
+        certain = controls is not None or not self.has_hidden
         while True:
             futures, steps = points.shape[:2]
             if self._ring is None or not self._ring.suits(futures, steps):

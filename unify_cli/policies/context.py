@@ -18,11 +18,24 @@ from unify_cli.settings import Count, NonNegative, Positive, Settings
 class TuningSettings(Settings):
     """The `tuning` keys."""
 
-    scenarios: Annotated[int, Field(ge=1, le=200)] = 4
-    margin: Positive = 2e-5  # in the units of the virtual cost
-    time_limit: Positive = 4.0  # seconds for each instance
-    gap: NonNegative = 1e-4
-    instances: Count | Literal["all"] = 10  # the first test instances
+    defaults_file = "tuning/default"
+
+    scenarios: Annotated[int, Field(ge=1, le=200)]
+    margin: Positive
+    time_limit: Positive
+    gap: NonNegative
+    instances: Count | Literal["all"]
+
+
+class SddpSettings(Settings):
+    """The `sddp` keys."""
+
+    defaults_file = "sddp/default"
+
+    iterations: Count
+    time_limit: Positive
+    scenarios: Annotated[int, Field(ge=1, le=10_000)]
+    unseen_scenarios: Annotated[int, Field(ge=1, le=500)]
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,7 @@ class Context:
     seed: int = 0
     scenarios: int | None = None
     tuning: TuningSettings | None = None
+    sddp: SddpSettings | None = None
 
     def rng(self, instance: str) -> np.random.Generator:
         """Random numbers that depend on the instance, and not on which others are decided with it."""

@@ -96,7 +96,7 @@ class RollingPlanner(Planner):
                 plan.plan(points[lane, :, : horizon[lane]], states[lane], end_values[lane])
                 for lane, plan in enumerate(plans)
             ]
-            planned = block.decision(points[:, 0, 0], _joined(first_steps))
+            planned = block.decision(points[:, 0, 0], _joined(first_steps), lambda lane: plans[lane].afresh())
             if has_hidden:
                 planned = self._with_recourse(view, planned, plans)
 
@@ -141,7 +141,7 @@ class RollingPlanner(Planner):
         def recourse(outcomes: Arrays) -> Decision:
             points = block.points(self.problem.stage_inputs(view) | outcomes, (len(view),))
             steps = [plan.recourse(points[lane], controls[lane]) for lane, plan in enumerate(plans)]
-            complete = block.decision(points, _joined(steps))
+            complete = block.decision(points, _joined(steps), lambda lane: plans[lane].afresh())
             # The second solve holds the controls only to within rounding.
             complete.values |= {name: planned.values[name] for name in self.problem.plain.controls}
             return complete

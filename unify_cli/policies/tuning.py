@@ -24,7 +24,7 @@ class Tuning(Planner):
     may_fail = True  # a time-out before any solution is a failed instance
 
     def __init__(self, context: Context, fitted: Arrays | None = None) -> None:
-        self.settings = context.tuning or TuningSettings()
+        self.settings = context.tuning or TuningSettings.default()
         super().__init__(context, "tuning", self.settings.scenarios, fitted)
         problem, virtual = self.problem, list(self.problem.virtual)
         if problem.stand_ins:
