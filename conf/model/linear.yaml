@@ -1,2 +1,5 @@
 # No hidden layer.
+defaults:
+  - shared/network@_here_
+
 name: linear

@@ -4,6 +4,7 @@ Importing this file imports PyTorch, so other files import it only where they ne
 """
 
 import copy
+import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,14 +32,17 @@ def isolated(seed: int) -> Iterator[None]:
     PyTorch's layers and Stable-Baselines3 draw from the global generators, and accept no other.
     """
     with _GENERATORS, torch.random.fork_rng(devices=[]):
+        python_state = random.getstate()
         numpy_state = np.random.get_state()  # noqa: NPY002
         threads = torch.get_num_threads()
         try:
+            random.seed(seed)
             np.random.seed(seed)  # noqa: NPY002
             torch.default_generator.manual_seed(seed)
             torch.set_num_threads(1)  # the networks are too small to gain from more
             yield
         finally:
+            random.setstate(python_state)
             np.random.set_state(numpy_state)  # noqa: NPY002
             torch.set_num_threads(threads)
 

@@ -32,14 +32,14 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 class ModelSettings(Settings):
     """The `model` keys."""
 
+    defaults_file = "model/shared/network"
+
     name: Literal["mlp", "linear", "none"] = "mlp"
-    hidden: Annotated[list[Annotated[int, Field(ge=1, le=4096)]], Field(max_length=16)] = Field(default=[32, 32])
-    activation: Literal["tanh", "relu", "silu"] = "tanh"
-    # Features by their training mean and deviation, or by their largest value as the paper does.
-    features: Literal["standardised", "by-maximum"] = "standardised"
-    # Stand-ins around a regression on the features, or around their plain mean as the paper does.
-    stand_ins: Literal["regression", "mean"] = "regression"
-    shared_steps: bool = True  # all-at-once: one small network for every step
+    hidden: Annotated[list[Annotated[int, Field(ge=1, le=4096)]], Field(max_length=16)]
+    activation: Literal["tanh", "relu", "silu"]
+    features: Literal["standardised", "by-maximum"]
+    stand_ins: Literal["auto", "regression", "mean"]
+    shared_steps: bool
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
@@ -51,6 +51,12 @@ class ModelSettings(Settings):
     def widths(self) -> list[int]:
         """The widths of the hidden layers."""
         return self.hidden if self.name == "mlp" else []
+
+    def regression_kind(self, own_network: bool) -> str:
+        """The regression at the centre of each stand-in. A user's network is to do the forecasting by itself."""
+        if self.stand_ins == "mean" or (self.stand_ins == "auto" and own_network):
+            return "none"
+        return self.name
 
 
 def count_weights(sizes: list[int]) -> int:

@@ -16,10 +16,10 @@ from unify_cli.policies.entries import Entries
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.network import FeatureScale, ModelSettings
 from unify_cli.policies.observation import PERSISTS, Observation, fit_observation
-from unify_cli.policies.regression import Regression
 from unify_cli.policies.step import StepSolver, outcome_ranges
 from unify_cli.policies.values import ValueFunction
 from unify_cli.problem import Problem
+from unify_cli.regression import Regression
 
 REACH = 4.0  # an action of 1 puts a stand-in this many spreads above its mean
 MOST_RECORDED = 2  # valued entries; the values of more would fill the memory of a long rollout
@@ -71,9 +71,10 @@ class Sequential(Mode):
             train = self.problem.split.train
             outcomes = {name: at_step(train.outcome[name], view.rows, view.step) for name in self.problem.hidden}
             features = FeatureScale(fitted["feature_mean"], fitted["feature_factor"])(self.raw_features(view))
-            kind = self.settings.name if self.settings.stand_ins == "regression" else "none"
+            only_stand_ins = self.problem.one_stage and self.problem.hidden == self.problem.stand_ins
+            kind = self.settings.regression_kind(own_network=only_stand_ins and self.problem.network is not None)
             regression = Regression.fit(features, self.forecast_layout.pack(outcomes, len(view)), kind)
-            fitted |= {f"regression:{name}": values for name, values in vars(regression).items()}
+            fitted |= regression.arrays()
         return fitted
 
     def raw_features(self, view: View) -> Array:
@@ -81,8 +82,7 @@ class Sequential(Mode):
 
     def expected(self, features: Array) -> tuple[Array, Array]:
         """The mean and spread of the hidden outcomes."""
-        parts = (self.fitted[f"regression:{part}"] for part in ("directions", "weights", "variance"))
-        return Regression(*parts)(features)
+        return Regression.from_arrays(self.fitted)(features)
 
     def frame(self, view: View, features: Array | None = None) -> dict[str, tuple[Any, Any]]:
         frames = {}

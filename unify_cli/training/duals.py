@@ -1,149 +1,169 @@
 """Gradient descent on the solver's duals, for virtual parameters that stand in for right-hand sides.
 
-Raising a stand-in costs its dual in the stage, and saves its dual in the recourse. The second is rarely
-non-zero when shortages are dear, so it is also estimated from the pooled errors of all entries.
+A stand-in y fixes the controls, and the recourse then meets the real outcome d. By linear programming's sensitivity,
+planning for one more unit of an entry costs its dual in the stage, and saves its dual in the recourse:
+
+    gradient by y = dual of the stage at y - dual of the recourse at d
+
+For a newsvendor this is the order's cost less the shortage's price whenever d > y, which is zero on average at the
+critical quantile. When shortages are dear they are rare, so the second term is noisy. Training has two halves:
+
+1. *Pooled.* The second term is its expectation, from the forecast errors of all entries together.
+2. *Observed.* It is the dual on each row's real outcome, which assumes nothing. The result is kept if clearly better.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays
 from unify_cli.errors import Unsupported
-from unify_cli.instances import View
 from unify_cli.policies.learned import Mode
-from unify_cli.policies.sequential import REACH, Sequential
-from unify_cli.settings import Batch, Count, NonNegative, Positive
+from unify_cli.settings import Batch, NonNegative, Positive
+from unify_cli.training.stand_ins import RiskWeights, Rows, forecasting_module, stand_in_refusal
 from unify_cli.training.trainer import Checkpoint, Trainer, Training
+
+if TYPE_CHECKING:
+    from torch import nn
 
 ERRORS_PER_POOL = 15_000
 MOST_POOLS = 6
+PROBED_ROWS = 8  # on which the recourse's duals for extreme outcomes are measured
+USUAL_UPDATES = 300  # a run with fewer has as far to go, so it takes larger steps
 
-# (rows, the stage's inputs and controls, the action) -> the recourse's dual for each entry
-Saving = Callable[[Array, Arrays, Array], Array]
-
-
-def stand_in_refusal(mode: Mode) -> str | None:
-    problem = mode.problem
-    if not isinstance(mode, Sequential):
-        return "it trains virtual parameters, and this mode has none"
-    if not problem.one_stage or problem.hidden != list(problem.virtual):
-        return "it needs one stage whose virtual parameters all stand in for outcomes"
-    if problem.cost is not None or problem.guided.program is None:
-        return "it needs a stage that compiles, and whose re-solve gives the real cost"
-    return None
+# (rows, their actions) -> the recourse's expected dual for each entry
+Saving = Callable[[Array, Array], Array]
 
 
 class Duals(Trainer):
+    """Move each stand-in until planning for more costs what it saves in the recourse."""
+
+    defaults_file = "trainer/duals"
+
     name: str = "duals"
-    steps: Count = 12_000
-    checks: Count = 10
-    batch: Batch = 16
-    learning_rate: Positive = 0.01
-    # Charged where an entry comes free with others, as a share of the mean dual. It keeps that entry slack,
-    # so that rounding it up buys nothing, and it makes the integer solves easier.
-    restraint: NonNegative = 1.5
+    batch: Batch
+    learning_rate: Positive
+    restraint: NonNegative
 
     def refusal(self, mode: Mode) -> str | None:
+        """It serves stand-ins that enter bounds and right-hand sides alone."""
         if reason := stand_in_refusal(mode):
             return reason
         program = mode.problem.guided.require_program(self.name)
-        in_objective = program.objective.depends_on(program.inputs.indices(mode.problem.hidden)).any()
-        return "it needs stand-ins for right-hand sides, and these enter the objective" if in_objective else None
+        if program.objective.depends_on(program.inputs.indices(mode.problem.hidden)).any():
+            return "it needs stand-ins for right-hand sides, and these enter the objective"
+        return None
 
     def train(self, training: Training) -> None:
-        fit = _Fit(self, training)
-        module = training.new_module()
-        pooled = fit.descend(fit.pooled(), module, 0, self.steps // 2)
-        training.keep(pooled)
-        observed = fit.descend(fit.observed, module, self.steps // 2, self.steps)
-        # Validation costs are noisy, so pooling gives way only to a clear gain.
-        gain = pooled.costs - observed.costs
-        if gain.mean() > 2 * gain.std() / math.sqrt(len(gain)):
+        """The pooled half, and then the observed one."""
+        train = Rows(training.mode, training.problem.split.train)
+        module = forecasting_module(training, train)
+        fit = _Fit(self, training, train, module)
+        # Pooling estimates a mean, so it cannot serve an objective that weights the tail.
+        pooled_saving = fit.pooled_saving() if training.risk.weight == 0 else None
+        if pooled_saving is None:
+            fit.descend(None, 0, self.steps, self.learning_rate)
+            return
+        pooled = fit.descend(pooled_saving, 0, self.steps // 2, self.learning_rate)
+        observed = fit.descend(None, self.steps // 2, self.steps, self.learning_rate / 4)
+        if observed.clearly_beats(pooled, standard_errors=2):
             training.keep(observed)
 
 
 class _Fit:
-    def __init__(self, settings: Duals, training: Training) -> None:
-        assert isinstance(training.mode, Sequential)
-        self.settings, self.training, self.mode, self.problem = settings, training, training.mode, training.problem
-        self.train, self.layout = self.problem.split.train, self.mode.layout
-        self.everything = self._view(np.arange(len(self.train)))
-        self.features = self.mode.features(self.everything)
-        self.outcomes = {name: self.train.outcome[name][:, 0] for name in self.problem.hidden}
-        self.mean, self.spread = self.mode.expected(self.features)
+    def __init__(self, settings: Duals, training: Training, train: Rows, module: "nn.Module") -> None:
+        self.settings = settings
+        self.training = training
+        self.train = train
+        self.module = module
+        self.layout = train.mode.layout
+        self.risk_weights = RiskWeights(training)
 
-    def descend(self, saving: Saving, module: Any, start: int, stop: int) -> Checkpoint:
-        from unify_cli.training.optimiser import Optimiser, array, tensor
+    def descend(self, pooled: Saving | None, start: int, stop: int, rate: float) -> Checkpoint:
+        """Train from step `start` to `stop`, on the pooled saving or else the observed one. Returns the last check."""
+        from unify_cli.training.optimiser import Optimiser, array, tensor  # brings PyTorch
 
-        training, settings = self.training, self.settings
-        observing = saving == self.observed
-        per_update = settings.batch * (1 + observing)
-        # An entry that comes free shows no shortage, so nothing there would stop the restraint.
-        restraint = 0.0 if observing else settings.restraint
+        training, settings, train = self.training, self.settings, self.train
+        per_update = settings.batch if pooled else 2 * settings.batch
         updates = max(math.ceil((stop - start) / per_update), 1)
-        rate = settings.learning_rate * max(300 / updates, 1) ** 0.5  # a short run has as far to go
-        optimiser = Optimiser(module, rate / 4 if start else rate, updates)
-        every = math.ceil(2 * updates / settings.checks)
+        optimiser = Optimiser(self.module, rate * max(USUAL_UPDATES / updates, 1) ** 0.5, updates)
+        checks = max(settings.checks * (stop - start) / settings.steps, 1)
+        check_every = math.ceil(updates / checks)
         for update in range(1, updates + 1):
-            rows = training.rng.integers(len(self.train), size=settings.batch)
-            rows = rows[np.argsort(self.mean[rows].sum(axis=1))]  # alike rows in turn: each solve warms the next
-            view = self._view(rows)
-            action = module(tensor(self.features[rows]))
-            inputs = self.problem.stage_inputs(view) | self.mode.virtual(view, array(action))
-            found = training.model.slopes(inputs)
-            duals = self.layout.pack(found, len(rows))
-            saved = saving(rows, found | inputs, array(action))
-            cost = np.where(abs(duals) > 1e-9, duals, restraint * duals.mean()) - saved
-            optimiser.step_along(action, cost * self.spread[rows] / self.spread.mean())
+            rows = training.rng.integers(len(train), size=settings.batch)
+            rows = rows[np.argsort(train.centre[rows].sum(axis=1))]  # alike rows in turn: each solve warms the next
+            output = self.module(tensor(train.features[rows]))
+            optimiser.step_along(output, self._gradient(rows, array(output), pooled))
+
             steps = start + update * per_update
-            if update % every == 0 or update == updates:
-                checkpoint = training.validate(steps, module)
-                if start == 0:
+            if update % check_every == 0 or update == updates:
+                checkpoint = training.validate(steps, self.module)
+                if start == 0:  # the rate falls to zero, so the latest is better than noisy validation can tell
                     training.keep(checkpoint)
             training.progress(steps, training.best)
         return checkpoint
 
-    def observed(self, rows: Array, solved: Arrays, action: Array) -> Array:
-        """The recourse's duals on the outcomes that really followed."""
-        return self._recourse_duals(solved, {name: values[rows] for name, values in self.outcomes.items()})
+    def _gradient(self, rows: Array, action: Array, pooled: Saving | None) -> Array:
+        """Of each row's real cost by its action, up to one factor."""
+        train = self.train
+        inputs = train.stage_inputs(rows, train.stand_ins(rows, action, train.features[rows]))
+        slopes = self.training.model.slopes(inputs)
+        price = self.layout.pack(slopes, len(rows))
+        if pooled:
+            saving = pooled(rows, action)
+            # An entry that comes free with others has no dual. A charge keeps it slack, so that rounding it up
+            # buys nothing, and the integer solves stay easy. Observed, it would show no shortage to stop the charge.
+            free = abs(price) <= 1e-9 * abs(price).max()
+            price = np.where(free, self.settings.restraint * price.mean(), price)
+        else:
+            saving = self._recourse_duals(slopes | inputs, train.outcomes[rows])
+        return (price - saving) * train.spread[rows] * self.risk_weights(rows, action)
 
-    def pooled(self) -> Saving:
+    def pooled_saving(self) -> Saving | None:
         """The recourse's duals far below and far above the stand-in, weighted by the chance of each side."""
-        errors = (self.layout.pack(self.outcomes, len(self.train)) - self.mean) / self.spread
+        try:
+            below, above = self._extreme_duals()
+        except Unsupported:  # the recourse cannot meet extreme outcomes
+            return None
+        train = self.train
+        forecast = self.training.frozen(self.module)(train.features)
+        errors = train.perfect_action - forecast
+        # The regression's spread makes all entries' errors alike. A network's own forecast leaves each its own size.
+        size = np.maximum(errors.std(axis=0), 1e-9) if forecast.any() else np.ones(errors.shape[1])
+        errors = errors / size
+
         # Errors are more skewed where the mean is small against the spread, so such entries pool apart.
-        ratio = self.mean / self.spread
+        ratio = train.centre / np.maximum(train.spread, 1e-300) + forecast
         count = int(np.clip(errors.size // ERRORS_PER_POOL, 1, MOST_POOLS))
         pool = np.searchsorted(np.quantile(ratio, np.arange(1, count) / count), ratio)
         sorted_errors = [np.sort(errors[pool == index]) for index in range(count)]
 
-        view = self._view(np.arange(min(len(self.train), 8)))
-        inputs = self.problem.stage_inputs(view) | self.mode.virtual(view, np.zeros((len(view), self.layout.size)))
-        solved = self.training.model.slopes(inputs) | inputs
-        centre, far = self.mean[view.rows], 100 * (self.spread[view.rows] + abs(self.mean).max())
-        try:
-            below, above = (
-                self._recourse_duals(solved, self.layout.unpack(centre + side * far)).mean(axis=0) for side in (-1, 1)
-            )
-        except Unsupported:  # the recourse cannot meet extreme outcomes
-            return self.observed
-
-        def saving(rows: Array, solved: Arrays, action: Array) -> Array:
-            chance = np.zeros(action.shape)
-            for index, pooled in enumerate(sorted_errors):
+        def saving(rows: Array, action: Array) -> Array:
+            margin = (action - forecast[rows]) / size
+            chance_above = np.zeros(action.shape)
+            for index, sample in enumerate(sorted_errors):
                 members = pool[rows] == index
-                chance[members] = 1 - pooled.searchsorted(REACH * action[members]) / max(len(pooled), 1)
-            return below + (above - below) * chance
+                chance_above[members] = 1 - sample.searchsorted(margin[members]) / max(len(sample), 1)
+            return below + (above - below) * chance_above
 
         return saving
 
-    def _recourse_duals(self, solved: Arrays, outcomes: Arrays) -> Array:
-        controls = {name: solved[name] for name in self.problem.plain.controls}
-        inputs = {name: solved[name] for name in self.problem.visible} | outcomes
-        slopes = self.training.model.slopes(inputs, controls)
-        return self.layout.pack(slopes, len(next(iter(outcomes.values()))))
+    def _extreme_duals(self) -> tuple[Array, Array]:
+        """Each entry's dual in the recourse when all outcomes are far below their stand-ins, and when far above."""
+        train = self.train
+        rows = np.arange(min(len(train), PROBED_ROWS))
+        neutral = train.stand_ins(rows, np.zeros((len(rows), self.layout.size)), train.features[rows])
+        inputs = train.stage_inputs(rows, neutral)
+        solved = self.training.model.slopes(inputs) | inputs
+        far = 100 * (train.spread[rows] + abs(train.centre).max())
+        below = self._recourse_duals(solved, neutral - far)
+        above = self._recourse_duals(solved, neutral + far)
+        return below.mean(axis=0), above.mean(axis=0)
 
-    def _view(self, rows: Array) -> View:
-        return self.problem.view(self.train, rows, np.zeros(len(rows), int), {})
+    def _recourse_duals(self, solved: Arrays, outcomes: Array) -> Array:
+        problem = self.training.problem
+        controls = {name: solved[name] for name in problem.plain.controls}
+        inputs = {name: solved[name] for name in problem.visible} | self.layout.unpack(outcomes)
+        return self.layout.pack(self.training.model.slopes(inputs, controls), len(outcomes))

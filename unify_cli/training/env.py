@@ -20,6 +20,7 @@ from unify_cli.optimization.model import StageModel
 from unify_cli.policies.all_at_once import AllAtOnce
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.simple import Rule
+from unify_cli.risk import Risk
 from unify_cli.settings import Positive, Settings
 from unify_cli.simulation import carry_out, rollout
 
@@ -28,11 +29,13 @@ SCALE_LANES, SCALE_STEPS = 64, 24  # the sample from which the typical cost is m
 
 
 class Reward(Settings):
-    """The reward is minus the real cost, with these changes. None of them alters which policy is best."""
+    """The `reward` keys."""
 
-    shaped: bool = True  # relative to doing nothing, with the change in the state's value, scaled to about 1
-    delayed: bool = False  # all of it at the last step
-    failure: Positive | None = None  # the price of a broken constraint; by default it grows with the steps left
+    defaults_file = "reward/default"
+
+    shaped: bool
+    delayed: bool
+    failure: Positive | None
 
 
 class BatchEnv:
@@ -63,6 +66,8 @@ class BatchEnv:
     def reset(self, rows: Array, state: Arrays) -> None:
         """Start one lane for each of these rows."""
         self.view = self.problem.view(self.instances, rows, np.zeros(len(rows), int), state)
+        self.cost = np.zeros(len(rows))  # each episode's real cost so far
+        self._ended = np.zeros(len(rows), bool)
         self._unpaid = np.zeros(len(rows))
 
     def restart(self, lanes: Array, rng: np.random.Generator) -> None:
@@ -71,6 +76,8 @@ class BatchEnv:
         step = self.view.step.copy()
         rows[lanes], fresh = self.draw(len(lanes), rng)
         step[lanes] = 0
+        self.cost[lanes] = 0.0
+        self._ended[lanes] = False
         self._unpaid[lanes] = 0.0
         for name, values in fresh.items():
             self.view.state[name][lanes] = values
@@ -94,6 +101,10 @@ class BatchEnv:
     def play(self, network: Callable[[Array], Array]) -> Array:
         """Each lane's return when this network acts until the episode ends."""
         return self._sum_until_end(lambda: self.step(network(self.observe())))
+
+    def risk_premium(self, risk: Risk) -> Array:
+        """What to take from each finished episode's return, so that the returns follow the risk objective."""
+        return risk.premium(self.cost) / self.scale
 
     def _sum_until_end(self, step: Callable[[], tuple[Array, Array]]) -> Array:
         total = np.zeros(len(self.view))
@@ -125,6 +136,8 @@ class BatchEnv:
         decision, cost, state = carry_out(self.problem, self.model, self.instances, view, decision, mode.may_fail)
         failed = decision.status > Status.UNPROVED
         ended = failed | (view.step + 1 == view.steps)
+        self.cost += np.where(self._ended | failed, 0.0, cost)
+        self._ended |= ended
         if ended.any():
             for name, values in state.items():
                 values[ended] = view.state[name][ended]
@@ -142,7 +155,7 @@ class BatchEnv:
             if state.value is not None:
                 value = (state.value(view) - state.worth) * view.state[name]
                 total += value.reshape(len(view), -1).sum(axis=1)
-        return total
+        return total * self.problem.discount**view.step
 
     @cached_property
     def _idle_cost(self) -> Array:

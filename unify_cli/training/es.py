@@ -26,12 +26,14 @@ FLAT_SHARE = 0.75  # of pairs with equal returns, above which the search widens
 class Es(Trainer):
     """Evolution strategies: perturb the weights, and move towards the members that did better."""
 
+    defaults_file = "trainer/es"
+
     name: str = "es"
-    pairs: Batch = 32
-    episodes: Batch = 2  # for each member; the two of a pair meet the same ones
-    sigma: Positive = 0.04
-    final_sigma: Positive = 0.01
-    learning_rate: Positive = 0.015
+    pairs: Batch
+    episodes: Batch
+    sigma: Positive
+    final_sigma: Positive
+    learning_rate: Positive
 
     def train(self, training: Training) -> None:
         """Each update rolls out `pairs` mirrored pairs of networks."""
@@ -74,8 +76,8 @@ class Es(Trainer):
         rows, state = env.draw(count, training.rng)
         twice = np.tile(np.arange(count), 2)
         env.reset(rows[twice], take(state, twice))
-        returns = env.play(population).reshape(2, self.pairs, self.episodes)
-        first, mirrored = returns.mean(axis=2)
+        returns = env.play(population) - env.risk_premium(training.risk)
+        first, mirrored = returns.reshape(2, self.pairs, self.episodes).mean(axis=2)
         return first - mirrored
 
 

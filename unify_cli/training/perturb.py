@@ -15,19 +15,21 @@ import numpy as np
 from unify_cli.arrays import take
 from unify_cli.policies.all_at_once import AllAtOnce
 from unify_cli.policies.learned import Mode
-from unify_cli.settings import Batch, Count, NonNegative, Positive
+from unify_cli.settings import Batch, NonNegative, Positive
+from unify_cli.training.stand_ins import Rows, forecasting_module, has_only_stand_ins
 from unify_cli.training.trainer import Trainer, Training
 
 
 class Perturb(Trainer):
     """Try each action with noise added and subtracted, and move towards the better side."""
 
+    defaults_file = "trainer/perturb"
+
     name: str = "perturb"
-    steps: Count = 60_000
-    pairs: Batch = 64
-    sigma: Positive = 0.1
-    learning_rate: Positive = 0.005
-    weight_decay: NonNegative = 0.0
+    pairs: Batch
+    sigma: Positive
+    learning_rate: Positive
+    weight_decay: NonNegative
 
     def refusal(self, mode: Mode) -> str | None:
         """It serves episodes of one action."""
@@ -42,7 +44,10 @@ class Perturb(Trainer):
         env, rng = training.env, training.rng
         per_update = 2 * self.pairs * env.instances.horizon
         updates = math.ceil(self.steps / per_update)
-        module = training.new_module()
+        if has_only_stand_ins(training.mode):
+            module = forecasting_module(training, Rows(training.mode, env.instances))
+        else:
+            module = training.new_module()
         optimiser = Optimiser(module, self.learning_rate, updates, self.weight_decay)
         twice = np.repeat(np.arange(self.pairs), 2)  # side by side, so that each solve warms the next
         sign = np.tile([1.0, -1.0], self.pairs)[:, None]
@@ -53,6 +58,7 @@ class Perturb(Trainer):
             action = module(tensor(env.observe()[::2]))
             noise = rng.standard_normal((self.pairs, env.action_size))
             reward, _ = env.step(array(action)[twice] + self.sigma * sign * noise[twice])
+            reward -= env.risk_premium(training.risk)
             extra_cost = reward[1::2] - reward[::2]  # of adding the noise, over subtracting it
             optimiser.step_along(action, extra_cost[:, None] * noise)
             training.reached(update * per_update, module)

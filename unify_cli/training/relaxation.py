@@ -26,8 +26,8 @@ def relaxation_agrees(
     mode: Mode, exact: StageModel, relaxed: StageModel, network: Callable[[Array], Array], rng: np.random.Generator
 ) -> bool:
     """Whether both models rank changes to this network's actions alike."""
-    exact_env = BatchEnv(mode, exact, Reward(shaped=False))
-    relaxed_env = BatchEnv(mode, relaxed, Reward(shaped=False))
+    exact_env = BatchEnv(mode, exact, Reward.default(shaped=False))
+    relaxed_env = BatchEnv(mode, relaxed, Reward.default(shaped=False))
     for size in CHANGES:
         rows, state = exact_env.draw(PAIRS, rng)
         change = rng.normal(0, size, (PAIRS, exact_env.action_size))

@@ -8,6 +8,7 @@ everything that touches it is in `sb3_adapter.py`, which is imported only when o
 import math
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from unify_cli.errors import Unsupported
 from unify_cli.settings import Batch, Count, NonNegative, Positive, Share
 from unify_cli.training.trainer import Trainer, Training
 
@@ -23,10 +24,10 @@ class Sb3Trainer(Trainer):
 
     output: ClassVar[str] = "clip"  # how the algorithm keeps its actions within -1 to 1
 
-    envs: Batch = 256
-    learning_rate: Positive = 0.003
-    anneal: bool = True  # the learning rate falls to zero
-    discount: Share = 1.0
+    envs: Batch
+    learning_rate: Positive
+    anneal: bool
+    discount: Share
 
     def algorithm(self, training: Training, actor: "nn.Module") -> "BaseAlgorithm":
         """The library's algorithm, set up to train this actor."""
@@ -34,9 +35,11 @@ class Sb3Trainer(Trainer):
 
     def train(self, training: Training) -> None:
         """Let the library train the module, and validate it between updates."""
+        if training.risk.weight > 0:
+            raise Unsupported(f"trainer={self.name} minimises the mean cost only. For risk.weight, use trainer=es.")
+        actor = training.new_module()  # first, as it shields the caller's generators, from which the import draws
         from unify_cli.training.sb3_adapter import learn
 
-        actor = training.new_module()
         learn(self.algorithm(training, actor), training, actor, self.output)
 
     def _arguments(self, training: Training) -> dict[str, Any]:
@@ -53,12 +56,11 @@ class Sb3Trainer(Trainer):
 class OnPolicy(Sb3Trainer):
     """What A2C and PPO share."""
 
-    rollout: Batch = 16  # steps of each environment between updates
-    gae_lambda: Share = 0.9
-    initial_std: Positive = 0.3
-    entropy: NonNegative = 0.0
-    # SB3 clips actor and critic together, so with unscaled rewards the critic leaves the actor no gradient.
-    largest_gradient: Positive | None = 0.5
+    rollout: Batch
+    gae_lambda: Share
+    initial_std: Positive
+    entropy: NonNegative
+    largest_gradient: Positive | None
 
     def _on_policy_arguments(self, training: Training, actor: "nn.Module") -> dict[str, Any]:
         from unify_cli.training.sb3_adapter import ActorCritic
@@ -77,8 +79,10 @@ class OnPolicy(Sb3Trainer):
 class A2c(OnPolicy):
     """Advantage actor-critic, the paper's trainer."""
 
+    defaults_file = "trainer/a2c"
+
     name: str = "a2c"
-    normalise_advantage: bool = True
+    normalise_advantage: bool
 
     def algorithm(self, training: Training, actor: "nn.Module") -> "BaseAlgorithm":
         """A2C with Adam, as in the paper."""
@@ -92,9 +96,11 @@ class A2c(OnPolicy):
 class Ppo(OnPolicy):
     """Proximal policy optimisation."""
 
+    defaults_file = "trainer/ppo"
+
     name: str = "ppo"
-    epochs: Count = 4
-    minibatches: Count = 4
+    epochs: Count
+    minibatches: Count
 
     def algorithm(self, training: Training, actor: "nn.Module") -> "BaseAlgorithm":
         """PPO, with minibatches of equal size."""
@@ -111,11 +117,10 @@ class Sac(Sb3Trainer):
 
     output: ClassVar[str] = "tanh"
 
+    defaults_file = "trainer/sac"
+
     name: str = "sac"
-    steps: Count = 200_000
-    envs: Batch = 64
-    discount: Share = 0.98
-    batch: Batch = 256
+    batch: Batch
 
     def algorithm(self, training: Training, actor: "nn.Module") -> "BaseAlgorithm":
         """SAC, with a replay buffer that fits in memory."""

@@ -20,6 +20,7 @@ from unify_cli.policies.fallback import fit_fallbacks
 from unify_cli.policies.learned import Learned, Mode
 from unify_cli.policies.network import Fallback, Frozen, Network
 from unify_cli.policies.sequential import Sequential
+from unify_cli.risk import Risk
 from unify_cli.settings import Count, Settings
 from unify_cli.simulation import rollout
 from unify_cli.training.env import BatchEnv, Reward
@@ -35,9 +36,11 @@ Candidate: TypeAlias = "nn.Module | Frozen | Callable[[], nn.Module | Frozen]"
 class Trainer(Settings):
     """A trainer is its settings and a `train` method. Budgets count steps, so that a seed repeats."""
 
+    defaults_file = "trainer/shared/budget"
+
     name: str
-    steps: Count = 1_000_000  # stage solves
-    checks: Count = 25  # times that the network is validated
+    steps: Count
+    checks: Count
 
     def refusal(self, mode: Mode) -> str | None:
         """Why this trainer cannot serve the mode, if it cannot."""
@@ -56,6 +59,7 @@ class Checkpoint:
     steps: int
     costs: Array  # NaN where an instance failed
     network: Frozen | Fallback
+    risk: Risk
     kept: bool = False  # it was the best so far
 
     @property
@@ -65,12 +69,18 @@ class Checkpoint:
 
     @property
     def validation_cost(self) -> float:
-        """The mean cost of the instances that did not fail."""
-        return float(np.nanmean(self.costs)) if self.failure_rate < 1 else np.nan
+        """The objective on the instances that did not fail: their mean cost, unless the tail has a weight."""
+        costs = self.costs[~np.isnan(self.costs)]
+        return self.risk.objective(costs) if len(costs) else np.nan
 
     def beats(self, other: "Checkpoint") -> bool:
         """Fewer failures win, and then the lower cost."""
         return (self.failure_rate, self.validation_cost) < (other.failure_rate, other.validation_cost)
+
+    def clearly_beats(self, other: "Checkpoint", standard_errors: float) -> bool:
+        """Whether its gain on the same instances is more than so many standard errors, and so hardly chance."""
+        gain = other.costs + other.risk.premium(other.costs) - self.costs - self.risk.premium(self.costs)
+        return bool(gain.mean() > standard_errors * gain.std() / np.sqrt(len(gain)))
 
 
 class Training:
@@ -84,11 +94,13 @@ class Training:
         limits: Limits,
         seed: int,
         progress: Callable[[int, Checkpoint | None], None] = lambda steps, best: None,
+        risk: Risk | None = None,
     ) -> None:
         self.mode = mode
         self.problem = mode.problem
         self.trainer = trainer
         self.reward = reward
+        self.risk = risk or Risk.default()
         self.limits = limits
         self.seed = seed
         self.progress = progress
@@ -180,7 +192,7 @@ class Training:
     def _score(self, steps: int, network: Frozen | Fallback) -> Checkpoint:
         policy = Learned(self.mode, network)
         result = rollout(self.problem, self._validation_model, policy, self.problem.split.validation, record=False)
-        return Checkpoint(time.perf_counter() - self.started, steps, result.cost, network)
+        return Checkpoint(time.perf_counter() - self.started, steps, result.cost, network, self.risk)
 
     def _simple_policies(self) -> list[Frozen | Fallback]:
         """What a trained policy must beat. They stay out of the learning curve, which shows the trainer's work."""
