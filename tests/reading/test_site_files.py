@@ -49,6 +49,11 @@ SPELLINGS = {
         csv(CLEAN.set_axis(["time", "load", "pv", "price"], axis=1)).replace("\n", "\n,kW,kW,EUR/MWh\n", 1),
         {},
     ),
+    "units spelt out": (
+        csv(CLEAN.assign(load_kw=CLEAN["load_kw"] / 4)).replace("load_kw,pv_kw", "Load (k Wh),PV in kilowatts"),
+        {},
+    ),
+    "currency": (csv(CLEAN.assign(price_per_mwh=CLEAN["price_per_mwh"].map("€{}".format))), {}),
     "newest first": (csv(CLEAN[::-1]), {}),
     "shuffled and repeated": (csv(pd.concat([CLEAN, CLEAN[5:9]]).sample(frac=1, random_state=0)), {}),
     "empty forecast column": (csv(CLEAN.assign(load_forecast_kw=np.nan)), {}),

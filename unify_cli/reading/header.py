@@ -62,10 +62,11 @@ def find_header(top: list[Row], is_wanted: IsWanted) -> tuple[int | None, Likene
     return best, best_likeness
 
 
-def is_units_row(cells: list[str]) -> bool:
-    """Whether a row below the header gives the columns' units."""
-    has_values = any(is_number(cell) or has_date(cell) for cell in cells)
-    return not has_values and any(re.search(r"(?i)\b[km]?wh?\b|[$€£]", cell) for cell in cells)
+def is_units_row(cells: list[str], next_cells: list[str]) -> bool:
+    """Whether the row below the header belongs to it, as one does that gives the columns' units."""
+    if any(is_number(cell) or has_date(cell) for cell in cells):
+        return False
+    return any(map(has_date, next_cells)) or any(re.search(r"(?i)\b[km]?wh?\b|[$€£°]", cell) for cell in cells)
 
 
 def is_footer(cells: list[str], width: int) -> bool:

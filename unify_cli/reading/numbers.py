@@ -24,6 +24,7 @@ MARKS: tuple[Mark, ...] = (".", ",")
 _TYPESET = str.maketrans(
     "\u00a0\u202f\u2009\u2019\u2212\uff0d\uff0e\uff0c" + "".join(map(chr, range(0xFF10, 0xFF1A))), "   '--.,0123456789"
 )
+_WITH_CURRENCY = re.compile(r"([-+(]?)[$€£] ?(-?\d.*)|(.*\d) ?[$€£]")
 _THREE_DECIMALS_PADDED = re.compile(r"[.,]\d\d0\s*$")
 
 
@@ -78,6 +79,8 @@ def _cleaned(text: str) -> str:
     if not text.isascii():
         text = text.translate(_TYPESET)
     text = text.strip().lower()
+    if priced := _WITH_CURRENCY.fullmatch(text):
+        text = "".join(part or "" for part in priced.groups())
     # Accountants write a negative number as (5) or 5-.
     if text.startswith("(") and text.endswith(")") and text[1:2].isdigit():
         return "-" + text[1:-1]

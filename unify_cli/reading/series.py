@@ -156,8 +156,11 @@ def _kind_of_rows(table: Table, times: Times) -> Rows:
     spacing = np.diff(np.unique(times.wall.minutes))
     if len(spacing) < STEADY:
         return "intervals"
-    steady = abs(spacing[1:] - spacing[:-1]) <= JITTER
-    return "changes" if np.median(spacing) < 1 - JITTER or steady.mean() < 0.5 else "intervals"
+    if spacing.min() < 1 - 2 * JITTER:
+        return "changes"
+    is_steady = (abs(np.diff(spacing)) <= JITTER).mean() >= 0.5
+    keeps_to_a_step = np.gcd.reduce(np.rint(spacing).astype(int)) >= 5  # though many rows are left out
+    return "intervals" if is_steady or keeps_to_a_step else "changes"
 
 
 def _in_order(

@@ -67,7 +67,7 @@ class Table:
         self.details, heading, body = self._parts(rows, is_wanted)
 
         units: list[str] = []
-        if body and header.is_units_row(body[0].cells):
+        if len(body) > 1 and header.is_units_row(body[0].cells, body[1].cells):
             units = body.pop(0).cells
         if body and growing and len(body[-1].cells) < len(body[0].cells):
             body.pop()
@@ -268,6 +268,8 @@ class Table:
     def _width(self, heading: Row, body: list[Row]) -> int:
         """The number of columns, which every row must have."""
         width = max(index for index, name in enumerate(heading.cells) if name.strip()) + 1
+        if width < len(heading.cells) == len(body[0].cells) and body[0].cells[-1].strip():
+            width = len(heading.cells)  # the last column has values, and no name
         lengths = {len(row.cells) for row in body}
         if lengths == {width - 1} and len(body) > 1 and width > 2:
             return width - 1  # the header ends in a remark, such as the name of a price zone

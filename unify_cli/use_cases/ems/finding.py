@@ -10,7 +10,7 @@ import pandas as pd
 
 from unify_cli import Array, InputError, Stamps, Table, holds_time
 from unify_cli.use_cases.ems.columns import FORECASTS, PRICES, Column
-from unify_cli.use_cases.ems.units import names_a_unit
+from unify_cli.use_cases.ems.units import has_units_in_cells, names_a_unit
 
 WORDS = {
     "load": {"consumption", "consumed", "usage", "use", "demand", "house", "home", "verbrauch", "consommation"},
@@ -85,7 +85,8 @@ def value_columns(table: Table) -> list[int]:
     """The named columns that hold numbers other than times."""
     if "values" not in table.memo:
         named = [index for index, key in enumerate(table.keys) if key]
-        table.memo["values"] = [index for index in named if not holds_time(table, index) and table.holds_numbers(index)]
+        numeric = [index for index in named if table.holds_numbers(index) or has_units_in_cells(table, index)]
+        table.memo["values"] = [index for index in numeric if not holds_time(table, index)]
     return list(table.memo["values"])
 
 
@@ -206,17 +207,19 @@ def _register_column(table: Table) -> int | None:
     times = [index for index in columns if holds_time(table, index)]
     if not times:
         return None
-    frame = pd.DataFrame(table.cells, dtype=object)
-    repeats = frame.duplicated(times).mean()
+    stamps = pd.DataFrame(table.cells[:, times], dtype=object)
+    repeats = stamps.duplicated().mean()
     candidates = []
     for index in sorted(set(columns) - set(times)):
-        is_sensor = bool(Table.words_in(table.names[index]) & SENSOR_WORDS) and not table.holds_numbers(index)
-        if not (is_sensor or repeats > 0.2):
-            continue
         labels = pd.unique(table.cells[:, index])
-        is_measured = table.holds_numbers(index) and len(labels) > min(20, len(table.cells) / 20)
-        tells_apart = frame.duplicated([*times, index]).mean() < repeats - 0.1
-        if 1 < len(labels) <= MOST_REGISTERS and not is_measured and (is_sensor or tells_apart):
-            named = sum(kind_of(label) is not None for label in labels)
-            candidates.append((named, not table.holds_numbers(index), len(labels), -index))
+        if not 1 < len(labels) <= MOST_REGISTERS:
+            continue
+        is_text = index not in value_columns(table)
+        if not is_text and len(labels) > min(20, len(table.cells) / 20):  # too many to be the numbers of meters
+            continue
+        kinds = {kind_of(label) for label in labels} - {None}
+        names_sensors = is_text and (len(kinds) > 1 or bool(Table.words_in(table.names[index]) & SENSOR_WORDS))
+        tells_apart = repeats > 0.1 and stamps.assign(label=table.cells[:, index]).duplicated().mean() < 0.7 * repeats
+        if names_sensors or tells_apart:
+            candidates.append((len(kinds), is_text, len(labels), -index))
     return -max(candidates)[-1] if candidates else None

@@ -15,7 +15,8 @@ LEVEL = {"kWh": 1.0, "Wh": 1e-3, "percent": 1.0}
 CENTS = {"ct", "cent", "cents", "eurocent", "eurocents", "c", "p", "pence", "rp", "rappen", "öre", "øre"}
 UNIT_WORDS = {"unit", "units", "uom", "einheit", "eenheid", "unité", "unite", "unidad", "enhet"}
 _RELATIVE = re.compile(r"(?i)(/|per[ _])\s*(m[2²]|m\^2|k?wp)")  # irradiance, or the yield for a size
-_IN_A_CELL = re.compile(r"(?i)\s*(.*\d)\s*([km]?wh?|%)\s*")
+_SPELT_OUT = re.compile(r"(?<![^_])(k|kilo|m|mega)?_?(?:w|watts?)_?(h|hours?)?(?![^_])")  # k Wh, kW·h, kilowatts
+_IN_A_CELL = re.compile(r"(?i)\s*([-+\d., ]*\d)\s*([km]?wh?|%)\s*")
 
 
 def names_a_unit(text: str) -> bool:
@@ -28,11 +29,16 @@ def factor_of(unit: str) -> float:
     return (POWER | ENERGY | PRICE | LEVEL)[unit]
 
 
+def has_units_in_cells(table: Table, column: int) -> bool:
+    """Whether a column's cells are like `450 W`."""
+    return any(_IN_A_CELL.fullmatch(text[:40]) for text in table.cells[:100, column])
+
+
 def without_units_in_cells(table: Table, column: int) -> Table:
     """For a column of cells such as `450 W` and `1.2 kW`: the table with the units moved into a column of their own."""
-    codes, texts = pd.factorize(table.cells[:, column])
-    if not any(_IN_A_CELL.fullmatch(text[:40]) for text in texts[:5]):
+    if not has_units_in_cells(table, column):
         return table
+    codes, texts = pd.factorize(table.cells[:, column])
     matches = [_IN_A_CELL.fullmatch(text[:40]) for text in texts]
     split = np.array(
         [found.groups() if found else (text, "") for found, text in zip(matches, texts, strict=True)], object
@@ -96,8 +102,14 @@ def _choices(name: str) -> dict[str, float]:
     return LEVEL if name == "level" else POWER | ENERGY
 
 
+def _abbreviated(unit: re.Match[str]) -> str:
+    prefix, hours = unit.groups()
+    return f"_{(prefix or '')[:1]}w{(hours or '')[:1]}_"
+
+
 def _units_in(text: str, name: str) -> set[str]:
-    words = set(Table.simplified(text.replace("%", " percent ")).split("_"))
+    plain = Table.simplified(text.replace("%", " percent "))
+    words = set(_SPELT_OUT.sub(_abbreviated, plain).split("_"))
     if name in PRICES:
         cents = "cents_" if words & CENTS or "¢" in text else ""
         return {f"{cents}per_{word}" for word in words & {"kwh", "mwh"}} & PRICE.keys()

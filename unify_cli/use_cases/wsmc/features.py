@@ -90,7 +90,7 @@ def _categories(table: Table, column: int) -> list[str]:
     if len(categories) > min(MOST_CATEGORIES, max(len(table.cells) / FEWEST_ROWS_A_CATEGORY, 2)):
         cause = f"{table.quoted(0, column)} is one of {len(categories)} texts, which are too many to be categories."
         raise table.ask(cause, "data.ignore", "If the column is no feature, add it to KEY.", [table.spelt(column)])
-    return categories
+    return categories if len(categories) > 1 else []
 
 
 def _date_parts(minutes: Array) -> Arrays:

@@ -164,6 +164,7 @@ def _named_sets(path: Path, form: TableFormat) -> Sets:
     hint = "A sets file is in the OR-Library format, or a table with set, cost and the products. This one has"
     name, cost = table.exactly("set", hint), table.exactly("cost", hint)
     products = [index for index, title in enumerate(table.names) if title and index not in (name, cost)]
+    products = [index for index in products if table.holds_numbers(index)]  # the others are remarks
     names = np.array([cell.strip() for cell in table.cells[:, name]], object)
     is_penalty = np.array([Table.simplified(cell) in ("penalty", "penalties") for cell in names])
     if is_penalty.all() or not products:
