@@ -1,8 +1,5 @@
 # The ordinary runs behind the paper's figures: one for each combination in `sweep`.
-defaults:
-  - reproduce: default
-  - _self_
-
+# Their budgets are in reproduce/, in a file for each preset.
 runs:
   ems-default:
     sweep:

@@ -15,8 +15,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import unify_cli
-from unify_cli.experiment.experiment import Experiment
-from unify_cli.experiment.request import Request
+from unify_cli.experiment.experiment import prepare
 from unify_cli.optimization.highs import Highs, Limits
 from unify_cli.training.sb3_adapter import Sb3Env
 from unify_cli.training.trainer import Training
@@ -74,7 +73,7 @@ def in_place(matrix, cost, lower, upper, integer=None) -> Callable[[], list[floa
 
 def stage() -> None:
     for plant in ("paper", "site"):
-        problem = Experiment(Request({"plant": plant, "data.seed": 2024})).problem
+        problem = prepare({"plant": plant, "data.seed": 2024}).problem
         model, program, virtual = problem.model(), problem.guided.program, problem.virtual["value"]
         values = -np.sort(-RNG.uniform(virtual.low, virtual.high, (BATCH, *virtual.shape)))
         inputs = problem.stage_inputs(random_steps(problem)) | {"value": values}
@@ -96,7 +95,7 @@ def stage() -> None:
 
 
 def projection() -> None:
-    problem = Experiment(Request({"data.seed": 2024})).problem
+    problem = prepare({"data.seed": 2024}).problem
     model, program, inputs = problem.model(), problem.plain.program, problem.stage_inputs(random_steps(problem))
     controls = {"battery_kw": RNG.uniform(-200, 200, BATCH), "generator_kw": RNG.uniform(0, 1200, BATCH)}
     readout, point = program.readout[program.outputs.indices(controls)], program.inputs.pack(inputs, BATCH).T
@@ -121,7 +120,7 @@ class DoNothing(Sb3Env):
 def training() -> None:
     torch.set_num_threads(1)
     for name in ("ppo", "a2c"):
-        setup = Experiment(Request({"trainer": name, "data.seed": 2024}))
+        setup = prepare({"trainer": name, "data.seed": 2024})
         run = Training(setup.mode, setup.trainer, setup.run.reward, setup.run.solver, 0)
         steps = 96_000 if name == "ppo" else 204_800
         rates = []
@@ -136,7 +135,7 @@ def wsmc() -> None:
     count, seconds = 50, []
     for seed in range(3):
         trained = unify_cli.train("wsmc", data={"seed": seed, "test_instances": count})
-        problem, setup = trained.problem, Experiment(Request({"use_case": "wsmc", "data.seed": seed}))
+        problem, setup = trained.problem, prepare({"use_case": "wsmc", "data.seed": seed})
         sets, test, pto = problem.stage.__self__, problem.split.test, setup.baseline("pto")
         pto.fit()
         demand, (products, columns) = test.outcome["demand"][:, 0] * 1.0, sets.covers.shape

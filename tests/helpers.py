@@ -7,8 +7,8 @@ import pandas as pd
 import pulp
 
 from unify_cli import Instances, Problem, Stage, State, Virtual, evaluate
-from unify_cli.experiment.experiment import Experiment
-from unify_cli.experiment.request import Request
+from unify_cli.experiment.config import resolve
+from unify_cli.experiment.experiment import Experiment, build
 from unify_cli.optimization.compiler import CompiledStage
 from unify_cli.optimization.highs import Limits
 from unify_cli.optimization.model import StageModel
@@ -25,7 +25,10 @@ TINY_WSMC = {
 def experiment(*layers, problem=None, **keys):
     for layer in layers:
         keys = layer | keys
-    return Experiment(Request(keys, problem=problem))
+    if problem is not None:
+        return Experiment(resolve(keys | {"use_case": None}), problem)
+    config = resolve(keys)
+    return Experiment(config, build(config))
 
 
 def baseline(setup, name, instances=None):

@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from unify_cli.experiment.trained import Trained
     from unify_cli.forecast import Forecaster
     from unify_cli.instances import Instances, View
+    from unify_cli.optimization.highs import Limits
     from unify_cli.optimization.model import Decision, StageModel
     from unify_cli.optimization.stage import Stage
     from unify_cli.optimization.two_stage import TwoStage
     from unify_cli.parameters import State, Value, Virtual
     from unify_cli.policies.context import Context
+    from unify_cli.policies.deciding import Decider
     from unify_cli.policies.learned import Mode
     from unify_cli.policies.network import Frozen, Network
     from unify_cli.policies.rolling import RollingPlanner
@@ -30,7 +32,8 @@ if TYPE_CHECKING:
     from unify_cli.reading.table import Table, TableFormat
     from unify_cli.reading.time_columns import Stamps, holds_time, read_stamps, with_a_row_per_interval
     from unify_cli.results.plots import colour, log_scale, new_figure
-    from unify_cli.results.results import Findings, Results, interval
+    from unify_cli.results.results import Findings, Results
+    from unify_cli.results.statistics import Paired, interval
     from unify_cli.settings import Count, Location, NonNegative, Positive, Settings, Share
     from unify_cli.simulation import Decide, Policy, evaluate, rollout
     from unify_cli.split import Data, Split
@@ -47,10 +50,12 @@ _MODULES = {
     "forecast": "Forecaster",
     "instances": "Instances View",
     "split": "Data Split",
+    "optimization.highs": "Limits",
     "optimization.model": "Decision StageModel",
     "optimization.stage": "Stage",
     "optimization.two_stage": "TwoStage",
     "policies.context": "Context",
+    "policies.deciding": "Decider",
     "policies.learned": "Mode",
     "policies.network": "Frozen Network",
     "policies.rolling": "RollingPlanner",
@@ -65,7 +70,8 @@ _MODULES = {
     "reading.table": "Table TableFormat",
     "reading.time_columns": "Stamps holds_time read_stamps with_a_row_per_interval",
     "results.plots": "colour log_scale new_figure",
-    "results.results": "Findings Results interval",
+    "results.results": "Findings Results",
+    "results.statistics": "Paired interval",
     "simulation": "Decide Policy evaluate rollout",
     "settings": "Count Location NonNegative Positive Settings Share",
     "training.descent": "Descent",

@@ -53,3 +53,10 @@ def digest(*parts: Any) -> str:
         else:
             sha.update(part if isinstance(part, bytes) else repr(part).encode())
     return sha.hexdigest()
+
+
+def tail_mean(costs: Array, share: float) -> float:
+    """The mean of the worst `share` of the costs, which is their CVaR. The cost at the edge counts in part."""
+    worst_first = np.sort(costs)[::-1]
+    weights = np.clip(share * len(costs) - np.arange(len(costs)), 0, 1)
+    return float(worst_first @ weights / weights.sum())

@@ -8,6 +8,7 @@ that version 0.1.0 wrote, and `tests/experiment/test_format1.py` checks the step
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,17 @@ def _equal_rows_stay_together(stored: Stored) -> None:
 
 # What turns format 1 into format 2, in order. To add a step, write a function above and list it here.
 FROM_FORMAT_1: list[Callable[[Stored], None]] = [_equal_rows_stay_together]
+
+
+def record_from_format_1(config: dict[str, Any], instances: list[str]) -> tuple[list[str], list[int]]:
+    """What a run.json of format 1 lacks: the use case's own metrics, and the lengths of the runs of test instances."""
+    metrics = ["captured", "floor_ratio"]
+    if not config.get("plant", {}).get("carry_over"):
+        return metrics, [1] * len(instances)
+    # A day is named by its date or by its number.
+    days = [int(name) if name.isdecimal() else date.fromisoformat(name).toordinal() for name in instances]
+    breaks = np.flatnonzero(np.diff(days) != 1) + 1
+    return metrics, [len(run) for run in np.split(np.array(days), breaks)]
 
 
 def marked_in_format_1(instances: Instances, marks: Array) -> Array:

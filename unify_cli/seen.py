@@ -128,7 +128,7 @@ def _mix(words: Array) -> Array:
     """A 64-bit checksum of each row of whole numbers, which depends on their order."""
     odd = np.uint64(0x9E3779B97F4A7C15)
     places = np.arange(1, words.shape[1] + 1, dtype=np.uint64)
-    mixed = (words.astype(np.uint64) + places * odd) * odd
+    mixed: Array = (words.astype(np.uint64) + places * odd) * odd
     mixed ^= mixed >> np.uint64(32)
     mixed *= odd
     mixed ^= mixed >> np.uint64(29)

@@ -1,12 +1,14 @@
 """Files that appear whole or not at all, and arrays stored without pickle."""
 
+import errno
 import io
 import json
 import os
 import uuid
 import zipfile
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,12 @@ from unify_cli.arrays import Arrays
 from unify_cli.errors import InputError
 
 LARGEST_ARCHIVE = 2 * 2**30
+NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, MemoryError, RuntimeError)
 
 
 def write(path: Path, content: str | bytes) -> None:
+    """Write a file beside its place, and then move it there in one step."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -35,7 +39,26 @@ def write(path: Path, content: str | bytes) -> None:
             partial.unlink()
 
 
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold a lock that other processes wait for.
+
+    Some network file systems have no locks. The work then goes ahead without one: files appear whole in any case,
+    so the worst is that two processes do the same work.
+    """
+    from filelock import FileLock  # slow to import, and deciding needs no lock
+
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(path, fallback_to_soft=False))  # a soft lock would outlive a killed run
+        except OSError as error:
+            if error.errno not in NO_LOCKS:
+                raise
+        yield
+
+
 def write_arrays(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
+    """Write arrays and a JSON header as one .npz file."""
     buffer = io.BytesIO()
     text = np.frombuffer(json.dumps(header).encode(), np.uint8)
     np.savez(buffer, allow_pickle=False, header=text, **arrays)
@@ -43,6 +66,7 @@ def write_arrays(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
 
 
 def read_arrays(path: Path) -> tuple[dict[str, Any], Arrays]:
+    """The header and the arrays that `write_arrays` wrote."""
     try:
         with zipfile.ZipFile(path) as listing:
             if sum(entry.file_size for entry in listing.infolist()) > LARGEST_ARCHIVE:

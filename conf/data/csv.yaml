@@ -1,2 +1,2 @@
-# Your own files, from data.path.
+# Your own files, from data.path. Its keys are in shared/split.yaml, and in ems/ or wsmc/.
 name: csv

@@ -1,2 +1,2 @@
-# EMS only: the authors' days, from the folder data.dir.
+# The authors' days, from the folder data.dir. Its keys are in shared/split.yaml and in ems/.
 name: paper

@@ -1,3 +1,3 @@
 # @package _global_
-# The paper's own settings. Each use case lists them among its rules.
+# The paper's own settings. They differ by use case, and stand in the files of combination/ that name preset=paper.
 preset: paper

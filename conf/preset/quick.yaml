@@ -1,3 +1,4 @@
 # @package _global_
-# A tenth of the training and less data, for a first look.
+# For a first look.
 preset: quick
+budget: 0.1  # a tenth of the training

@@ -55,7 +55,12 @@ def test_a_run_writes_its_files_and_repeats_exactly(unify):
     )
     assert list(pd.read_csv(run / "learning_curve.csv"))[:3] == ["seconds", "steps", "validation_cost"]
     assert list(pd.read_csv(run / "equal_time.csv")["method"]) == ["sequential", "tuning"]
-    assert {path.stem for path in (run / "plots").iterdir()} == {"learning_curve", "cost_by_method", "day"}
+    assert {path.stem for path in (run / "plots").iterdir()} == {
+        "learning_curve",
+        "cost_by_method",
+        "trajectories",
+        "day",
+    }
     assert yaml.safe_load((run / "config.yaml").read_text())["trainer"]["pairs"] == 128
     assert {"command", "seed", "data_seed", "data_hash", "versions"} <= json.loads(
         (run / "run.json").read_text()
@@ -244,15 +249,6 @@ def test_a_damaged_newer_or_hostile_policy_is_refused(unify):
     assert not Path("ran").exists()
 
 
-@pytest.mark.parametrize("name", ["ems", "wsmc"])
-def test_a_run_of_format_1_still_opens(unify, name):
-    stored = ROOT / "tests" / "fixtures" / "format1" / name
-    unify("evaluate", f"run={stored}", "plots=false", "output_dir=now")
-    pd.testing.assert_frame_equal(pd.read_csv("now/costs.csv"), pd.read_csv(stored / "costs.csv"), rtol=1e-6)
-    unify("report", f"dir={stored}", "output_dir=report")
-    assert pd.read_csv("report/report.csv")["mean_cost"][0] == summary(stored)["mean_cost"].iloc[0]
-
-
 def test_ctrl_c_keeps_the_best_policy(unify):
     command = [*UNIFY, "train", *SMALL, "trainer.steps=1000000000", "output_dir=run"]
     with subprocess.Popen(
@@ -309,7 +305,7 @@ def test_the_papers_protocol_trains_one_policy_per_day(unify):
     unify("train", "preset=paper", "data.split=per-instance", "data.test_instances=2", *SMALL, "output_dir=run")
     header, arrays = storage.read_arrays(Path("run/policy.npz"))
     assert header["members"] == list(pd.read_csv("run/costs.csv", dtype=str)["instance"][:2])
-    assert arrays["1/network:weights:0"].shape == (289, 32)
+    assert arrays["1/feature_mean"].shape == (289,)
     assert "one policy per instance" in unify("evaluate", "run=run", "data.seed=3", code=2)
 
 

@@ -9,7 +9,7 @@ from helpers import TINY_EMS
 from scipy import stats
 
 from unify_cli.results import plots, tables
-from unify_cli.results.results import compare
+from unify_cli.results.statistics import compare
 
 
 def test_the_report_matches_statistics_worked_from_the_runs(unify):

@@ -1,137 +1,140 @@
-"""The command line, composed by Hydra into the few keys that the user gave."""
+"""The command line as keys and values, read by Hydra's grammar."""
 
+import itertools
 import math
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import yaml
-from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
+from hydra.errors import HydraException
 
 from unify_cli.errors import InputError
-from unify_cli.locations import CONF
+from unify_cli.experiment.composition import hydra_errors, options
+from unify_cli.experiment.keys import Keys, flatten
 
-# The last part of the keys whose values are text, whatever they look like.
-TEXT_KEYS = ("output_dir", "cache_dir", "run", "dir", "input", "output", "path", "column", "timestamp_column")
+# A key that ends in one of these holds text, even where that looks like a number, as the folder `2024` does.
+TEXT_KEYS = ("dir", "run", "start_from", "input", "output", "path", "column")
 MOST_JOBS = 10_000
 
 
 class Arguments:
+    """A command's options, and its keys with their values as they were typed."""
+
     def __init__(self, command: str, words: list[str]) -> None:
-        self.command, self.line = command, shlex.join(["unify", command, *words])
-        self.sweep, self.config_dirs, self.pairs = False, [], []
+        self.command = command
+        self.line = shlex.join(["unify", command, *words])
+        self.sweep = False
+        self.prints_config = False
+        self.config_dirs: list[Path] = []
+        self.pairs: dict[str, str] = {}
         remaining = iter(words)
         for word in remaining:
             key, equals, value = word.partition("=")
             if word in ("-m", "--multirun") and command == "train":
                 self.sweep = True
             elif key in ("--config-dir", "-cd"):
-                folder = Path(value or next(remaining, "")).expanduser().resolve()
-                if not folder.is_dir():
-                    raise InputError(f"--config-dir {folder} is not a folder.")
-                self.config_dirs.append(folder)
+                self.config_dirs.append(_folder(value or next(remaining, "")))
+            elif key in ("--cfg", "-c") and command in ("train", "check", "evaluate"):
+                if (value or next(remaining, "")) != "job":
+                    raise InputError("--cfg prints the config of the job. Give it as `--cfg job`.")
+                self.prints_config = True
+            elif word == "--resolve":
+                continue  # what is printed is always resolved
             elif not equals or not key or word.startswith("-"):
-                raise InputError(
-                    f"{word} is not understood. Give keys as key=value; `unify {command} --help` lists them."
-                )
+                advice = f"Give keys as key=value; `unify {command} --help` lists them."
+                raise InputError(f"{word} is not understood. {advice}")
             else:
-                self.pairs.append((key.lstrip("+"), value))
+                self.pairs[key.lstrip("+")] = value  # Hydra's + is allowed, and never needed
 
-    def overrides(self) -> list[str]:
-        """In Hydra's grammar. Any key may be added here, as the typed config refuses the unknown ones."""
-        own = yaml.safe_load((CONF / f"{self.command}.yaml").read_bytes()).get("defaults", [])
-        listed = {next(iter(entry)) for entry in own if isinstance(entry, dict)}
-        overrides = []
-        for key, value in self.pairs:
-            is_group = any((folder / key).is_dir() for folder in self.config_dirs) and not key.endswith(TEXT_KEYS)
-            prefix = "" if key in listed or key.startswith("hydra/") else "+" if is_group else "++"
-            overrides.append(f"{prefix}{key}={self._value(key, value)}")
-        if self.config_dirs:
-            overrides.append(
-                f"hydra.searchpath=[{','.join(quoted(f'file://{folder}') for folder in self.config_dirs)}]"
-            )
-        return overrides
+    def keys(self) -> Keys:
+        """Each key with its one value. A comma is then just a character."""
+        return flatten({key: value_of(key, text) for key, text in self.pairs.items()})
 
-    def _value(self, key: str, value: str) -> str:
-        """Paths and column names with spaces, accents or brackets need no second layer of quotes."""
-        try:
-            override = OverridesParser.create().parse_override(f"key={value}")
-        except HydraException:
-            override = None
-        is_text = key.rsplit(".", 1)[-1] in TEXT_KEYS and value != "null" and value[:1] not in "'\""
-        if override is not None and not is_text:
-            if override.is_sweep_override() and not self.sweep:
-                raise InputError(f"{key}={value} lists several values. For a sweep, use `unify train -m`.")
-            return value
-        if value[:1] == "[" and value[-1:] == "]" and not is_text:
-            return f"[{','.join(quoted(part.strip()) for part in value[1:-1].split(','))}]"
-        return ",".join(
-            map(quoted, value.split(",") if self.sweep and value != "," and key != "output_dir" else [value])
-        )
-
-    def keys(self, overrides: list[str] | None = None) -> dict[str, Any]:
-        with hydra_errors(), initialize_config_dir(str(CONF), version_base="1.3"):
-            config = compose(
-                self.command, self.overrides() if overrides is None else overrides, return_hydra_config=True
-            )
-            return given_keys(config, config.hydra.runtime.choices)
-
-    def swept(self) -> list[str]:
-        """The keys that have several values. Each choice is composed once, so that a typo starts no job."""
-        with hydra_errors():
-            parsed = OverridesParser.create().parse_overrides(self.overrides())
-            options = [
-                [f"{o.get_key_element()}={value}" for value in islice(o.sweep_string_iterator(), MOST_JOBS + 1)]
-                if o.is_sweep_override()
-                else [str(o.input_line)]
-                for o in parsed
-            ]
-        if math.prod(map(len, options)) > MOST_JOBS:
+    def swept(self) -> dict[str, list[Any]]:
+        """Each key with its values in a sweep."""
+        values = {key: self._values(key, text) for key, text in self.pairs.items()}
+        if math.prod(map(len, values.values())) > MOST_JOBS:
             raise InputError(f"The sweep has more jobs than the limit of {MOST_JOBS:,}.")
-        if not all(options):
-            raise InputError(f"{parsed[options.index([])].key_or_group} is given no values to sweep over.")
-        first = [values[0] for values in options]
-        self.keys(first)
-        for place, values in enumerate(options):
-            for value in values[1:] if not values[0].startswith("++") else ():
-                self.keys([*first[:place], value, *first[place + 1 :]])
-        return [o.key_or_group for o, values in zip(parsed, options, strict=True) if len(values) > 1]
+        for key, listed in values.items():
+            if not listed:
+                raise InputError(f"{key} is given no values to sweep over.")
+        return values
+
+    def _values(self, key: str, text: str) -> list[Any]:
+        override = parsed(text)
+        if text == "," or key == "output_dir" or ("," in text and _is_file(text)):
+            return [value_of(key, text)]
+        if override is None or (_is_text(key) and text[:1] not in "'\"["):
+            parts = [text] if text[:1] in "[{" else text.split(",")
+            return [value_of(key, part) for part in parts]
+        if not override.is_sweep_override():
+            return [value_of(key, text)]
+        if isinstance(pattern := override.value(), Glob):
+            return list(pattern.filter(options(key, self.config_dirs)))
+        if override.is_interval_sweep():
+            raise InputError(f"{key}={text} has no list of values. To search an interval, use `unify tune`.")
+        with hydra_errors():
+            return [plain(value) for value in itertools.islice(override.sweep_iterator(), MOST_JOBS + 1)]
 
 
-def given_keys(config: DictConfig, choices: Any) -> dict[str, Any]:
-    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    keys: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-    if choices.get("use_case"):
-        keys["use_case"] = keys.get("use_case", {}) | {"name": choices["use_case"]}
-    return dict(keys)
+def value_of(key: str, text: str) -> Any:
+    """One value. Paths and names with spaces, accents or brackets need no second layer of quotes."""
+    is_quoted = text[:1] in ("'", '"')
+    is_list = text[:1] == "[" and text[-1:] == "]"
+    if _is_text(key) and text != "null" and not is_quoted and not (is_list and "," in text):
+        return text
+    override = parsed(text)
+    if override is not None and not override.is_sweep_override():
+        return override.value()
+    if is_list:
+        return [part.strip() for part in text[1:-1].split(",")]
+    if text[:1] == "{" and text[-1:] == "}" and ":" in text:
+        name, _, value = text[1:-1].partition(":")
+        return {name.strip(): value_of("", value.strip())}
+    return text
+
+
+def parsed(text: str) -> Override | None:
+    """A value in Hydra's grammar, if it follows that."""
+    try:
+        return OverridesParser.create().parse_override(f"key={text}")
+    except HydraException:
+        return None
+
+
+def plain(value: Any) -> Any:
+    """A parsed value without the marks of its quotes."""
+    if isinstance(value, list):
+        return [plain(entry) for entry in value]
+    if isinstance(value, dict):
+        return {plain(name): plain(entry) for name, entry in value.items()}
+    return value.text if isinstance(value, QuotedString) else value
 
 
 def quoted(text: str) -> str:
+    """Text as a value in Hydra's grammar."""
     return QuotedString(text, Quote.single).with_quotes()
 
 
-@contextmanager
-def hydra_errors() -> Iterator[None]:
-    try:
-        yield
-    except MissingConfigException as error:
-        group, _, name = str(error.missing_cfg_file).rpartition("/")
-        hint = " For one of your own, add --config-dir FOLDER." * (group == "use_case")
-        raise InputError(f"{group}={name} is not known. Choose from: {', '.join(error.options or [])}.{hint}") from None
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        lines = [line.strip() for line in f"{error}\n{error.__cause__ or ''}".splitlines() if line.strip()]
-        raise InputError(f"The config cannot be composed: {' '.join(lines[:4])}") from None
-
-
-def take_path(keys: dict[str, Any], key: str, what: str) -> Path:
+def take_path(keys: Keys, key: str, what: str) -> Path:
+    """Remove a key that must be there, and return its value as a path."""
     if keys.get(key) in (None, ""):
         raise InputError(f"{key} is needed: add {key}={what}.")
     return Path(str(keys.pop(key))).expanduser().resolve()
+
+
+def _is_text(key: str) -> bool:
+    return key.rpartition(".")[2] in TEXT_KEYS or key.endswith(("_dir", "_column"))
+
+
+def _is_file(text: str) -> bool:
+    return len(text) < 255 and Path(text).expanduser().exists()
+
+
+def _folder(text: str) -> Path:
+    folder = Path(text).expanduser().resolve()
+    if not folder.is_dir():
+        raise InputError(f"--config-dir {folder} is not a folder.")
+    return folder

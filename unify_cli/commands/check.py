@@ -8,17 +8,20 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from unify_cli.commands.arguments import Arguments
+from unify_cli.commands.printing import print_config
 from unify_cli.errors import InputError
 from unify_cli.experiment.examination import examine
-from unify_cli.experiment.experiment import Experiment
-from unify_cli.experiment.request import Request
+from unify_cli.experiment.experiment import prepare
 from unify_cli.results import plots
 from unify_cli.results.folder import new_folder, write_derived
 
 
 def run(arguments: Arguments) -> int:
+    """Examine the data and the model, without training."""
+    if arguments.prints_config:
+        return print_config(arguments)
     with threadpool_limits(1), _explaining_users_code(arguments.config_dirs):
-        experiment = Experiment(Request(arguments.keys(), arguments.config_dirs))
+        experiment = prepare(arguments.keys(), arguments.config_dirs)
         findings = examine(experiment)
     print("\n".join(findings.notes))
     files: dict[str, str | bytes] = {f"check_{name}": text for name, text in findings.files.items()}

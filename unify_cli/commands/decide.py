@@ -1,28 +1,51 @@
 """`unify decide`"""
 
+import json
+from pathlib import Path
+
 from threadpoolctl import threadpool_limits
 
 from unify_cli import storage
 from unify_cli.commands.arguments import Arguments, take_path
 from unify_cli.errors import InputError
-from unify_cli.experiment.deciding import decide
+from unify_cli.experiment.deciding import Decisions, decide_file
 from unify_cli.policies.saved import Saved
 from unify_cli.results import tables
 
+MARK = {"written_by": "unify decide"}  # in a JSON file, so that it is known as one that may be replaced
+SHARED_COLUMNS = 5  # a setting may add a column to the decisions, but other tables do not share so many with them
+
 
 def run(arguments: Arguments) -> int:
+    """Decide for the observations in a file, and write the decisions as CSV or JSON."""
     keys = arguments.keys()
-    folder = take_path(keys, "run", "DIR")
-    source, target = take_path(keys, "input", "FILE"), take_path(keys, "output", "FILE")
+    saved = Saved.read(take_path(keys, "run", "DIR"))
+    source = take_path(keys, "input", "FILE") if "input" in keys else None
+    target = take_path(keys, "output", "FILE")
     with threadpool_limits(1):
-        decisions, notes = decide(Saved.read(folder), source, keys, arguments.config_dirs)
-    text = tables.to_csv(decisions)
+        decisions = decide_file(saved, source, keys, arguments.config_dirs)
+
+    is_json = target.suffix.lower() == ".json"
+    text = _as_json(decisions) if is_json else tables.to_csv(decisions.table)
     # A controller writes the same file at every step, so earlier decisions may be replaced, but nothing else.
-    if target.exists() and target.stat().st_size:
-        header = text.partition("\n")[0].encode()
-        with target.open("rb") as file:
-            if target == source or file.readline(len(header) + 2).rstrip() != header:
-                raise InputError(f"{target} exists and holds something other than decisions. Choose another output.")
+    if target.exists() and target.stat().st_size and (target == source or not _holds_decisions(target, text)):
+        raise InputError(f"{target} exists and holds something other than decisions. Choose another output.")
     storage.write(target, text)
-    print("\n".join([*notes, f"Decisions are in {target}"]))
+    print("\n".join([*decisions.notes, f"Decisions are in {target}"]))
     return 0
+
+
+def _as_json(decisions: Decisions) -> str:
+    rows = json.loads(decisions.table.to_json(orient="records"))
+    content = {"decisions": rows} if decisions.summary is None else decisions.summary
+    return json.dumps(MARK | content, indent=2, ensure_ascii=False) + "\n"
+
+
+def _holds_decisions(path: Path, text: str) -> bool:
+    """Whether the file begins as the new text does: with the mark, or with their columns."""
+    with path.open("rb") as file:
+        beginning = file.read(4096).decode(errors="replace")
+    if text.startswith("{"):
+        return beginning.splitlines()[:2] == text.splitlines()[:2]
+    old, new = (content.splitlines()[0].split(",") for content in (beginning, text))
+    return old == new or (old[0] == new[0] and len(set(old) & set(new)) >= SHARED_COLUMNS)

@@ -1,7 +1,10 @@
 """The `unify` command: picks a sub-command, and turns errors into exit codes."""
 
 import errno
+import io
+import signal
 import sys
+import threading
 from importlib import import_module
 
 from unify_cli.commands.help import COMMANDS, help_text
@@ -12,6 +15,8 @@ NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Run a command, by default that of `sys.argv`, and return its exit code."""
+    _adapt_to_surroundings()
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         if command == "--version":
@@ -43,6 +48,15 @@ def main(arguments: list[str] | None = None) -> int:
         advice = "Earlier results are intact; free some space and repeat the command."
         return _fail(f"cannot write {place}: {error.strerror}. {advice}", 1)
     return 0
+
+
+def _adapt_to_surroundings() -> None:
+    # Redirected output may have a narrow encoding, which must not stop a run over a column's name.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # A request to terminate ends the run as Ctrl-C does: it keeps the best policy, and stops a sweep's workers.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def _fail(message: str, code: int) -> int:

@@ -5,17 +5,19 @@ from typing import Annotated, Any
 
 import pandas as pd
 from joblib import Parallel, delayed
+from omegaconf import OmegaConf
 from pydantic import Field
 
 from unify_cli.commands.arguments import Arguments
 from unify_cli.errors import InputError
-from unify_cli.experiment.config import flatten
+from unify_cli.experiment.composition import hydra_errors, options
 from unify_cli.experiment.jobs import run_job
+from unify_cli.experiment.keys import flatten, nest
 from unify_cli.results import tables
 from unify_cli.results.folder import RunFolder, make_folder, new_folder, write_derived
 from unify_cli.results.paper.items import ITEMS
 from unify_cli.results.paper.sources import Sources
-from unify_cli.settings import Count, Location, Positive, Seed, Settings, choose, parse
+from unify_cli.settings import Count, Location, Positive, Seed, Settings, choose, parse, read_conf
 
 Seeds = Annotated[list[Seed], Field(min_length=1)]
 
@@ -58,15 +60,15 @@ class Keys(Settings):
 
 
 def run(arguments: Arguments) -> int:
-    for key, value in arguments.pairs:
-        if key == "preset":
-            choose("preset", value, dict.fromkeys(("default", "quick")))
-    arguments.pairs = [
-        ("reproduce" if key == "preset" else key, value)
-        for key, value in arguments.pairs
-        if (key, value) != ("data", "paper")
-    ]
-    keys = parse(Keys, arguments.keys())
+    """Make the runs that the chosen figures and tables need, and draw those."""
+    given = arguments.keys()
+    preset = given.pop("preset", "default")
+    choose("preset", preset, dict.fromkeys(options("reproduce")))
+    if given.get("data") == "paper":
+        del given["data"]  # data.dir says as much
+    with hydra_errors():
+        config = OmegaConf.merge(read_conf(f"reproduce/{preset}"), read_conf("reproduce"), nest(given))
+        keys = parse(Keys, OmegaConf.to_container(config, resolve=True))
     items = {name: choose("only", name, ITEMS) for name in ([keys.only] if isinstance(keys.only, str) else keys.only)}
     if keys.data.dir is not None and not keys.data.dir.is_dir():
         raise InputError(f"data.dir={keys.data.dir} is not a folder. Point it at data/ems in the authors' repository.")
@@ -110,7 +112,7 @@ def run(arguments: Arguments) -> int:
 def _jobs(keys: Keys, group: str) -> list[tuple[str, dict[str, Any]]]:
     runs = keys.runs[group]
     shared = flatten(runs.keys) | {"cache_dir": keys.cache_dir, "plots": False}
-    if keys.data.dir is not None and shared["use_case.name"] == "ems":
-        shared |= {"data.name": "paper", "data.dir": keys.data.dir}
+    if keys.data.dir is not None and shared["use_case"] == "ems":
+        shared |= {"data": "paper", "data.dir": keys.data.dir}
     combinations = (dict(zip(runs.sweep, values, strict=True)) for values in itertools.product(*runs.sweep.values()))
     return [(" ".join(f"{key}={value}" for key, value in varied.items()), shared | varied) for varied in combinations]

@@ -1,1 +1,1 @@
-"""From a request to a finished run, without Hydra."""
+"""A run in one pass: resolve the config, build the problem, train, score and write. `runs.py` goes through it."""

@@ -1,116 +1,184 @@
-"""Turns the few keys that a user gives into a full, typed config."""
+"""Step 1, resolve: from the keys that a user gives to a full, typed config. No data is read yet."""
 
-import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, cast, get_args
 
 from pydantic import Field
 
-from unify_cli.errors import InputError
+from unify_cli.errors import InputError, Unsupported
+from unify_cli.experiment.composition import ROOT, Composed, compose, is_group
+from unify_cli.experiment.keys import Keys, below, flatten, group_of, nest
+from unify_cli.experiment.use_case import UseCase, variant, variants
 from unify_cli.optimization.highs import Limits
 from unify_cli.policies.context import TuningSettings
 from unify_cli.policies.network import ModelSettings
-from unify_cli.settings import Count, Location, Seed, Settings
+from unify_cli.policies.saved import Saved
+from unify_cli.settings import Count, Location, Seed, Settings, parse
+from unify_cli.split import Data
 from unify_cli.training.env import Reward
 
-NAMED = ("use_case", "data", "plant", "trainer", "model")  # `trainer: ppo` is short for `trainer: {name: ppo}`
-SHARED_RULES = [
-    {"set": {"mode": "sequential", "preset": "default", "data": "generated", "model": "mlp"}},
-    {"when": {"preset": "quick"}, "set": {"budget": 0.1}},
-    {"when": {"data.split": "per-instance"}, "set": {"data.test_instances": 10}},
-]
 MOST_SCENARIOS = 10_000
+INCIDENTAL = ("output_dir", "workers", "cache", "cache_dir", "plots", "tensorboard")  # they change no result
+FIXED_IN_TRAINING = ("mode", "model", "trainer", "reward", "preset", "seed", "budget", "start_from")
+SPLIT_KEYS = [f"data.{key}" for key in Data.model_fields if key != "name"]
 
 
 class Run(Settings):
-    """The keys that no use case defines."""
+    """The keys that are the same for every use case. To add one, give its type here and its default in unify.yaml."""
+
+    defaults_file = ROOT
 
     mode: Literal["sequential", "all-at-once", "safety-layer", "pure-rl", "pto", "saa"]
-    preset: Literal["default", "paper", "quick"]
-    seed: Seed = 0
-    budget: Annotated[float, Field(gt=0, le=10_000)] = 1.0  # multiplies trainer.steps
-    scenarios: Annotated[int, Field(ge=1, le=MOST_SCENARIOS)] | None = None
-    baselines: list[str] | None = None  # by default, those of oracle, myopic and pto that apply
+    preset: str
+    seed: Seed
+    budget: Annotated[float, Field(gt=0, le=10_000)]
+    scenarios: Annotated[int, Field(ge=1, le=MOST_SCENARIOS)] | None
+    baselines: list[str] | None
+    start_from: Location | None
+
     model: ModelSettings
-    reward: Reward = Field(default_factory=Reward)
-    solver: Limits = Field(default_factory=Limits)
-    tuning: TuningSettings = Field(default_factory=TuningSettings)
-    # These change no result.
-    output_dir: Location | None = None
-    workers: Count | None = None  # threads for the slow baselines; by default one per core
-    cache: bool = True
-    cache_dir: Location | None = None
-    plots: bool = True
-    # The use case and the trainer type these.
-    use_case: dict[str, Any] = Field(default={})
-    data: dict[str, Any] = Field(default={})
-    plant: dict[str, Any] = Field(default={})
-    trainer: dict[str, Any] = Field(default={})
+    reward: Reward = Field(default_factory=Reward.default)
+    solver: Limits = Field(default_factory=Limits.default)
+    tuning: TuningSettings = Field(default_factory=TuningSettings.default)
+
+    output_dir: Location | None
+    workers: Count | None
+    cache: bool
+    cache_dir: Location | None
+    plots: bool
+    tensorboard: bool
 
 
-INCIDENTAL = ("output_dir", "workers", "cache", "cache_dir", "plots")
-TRAINED = ("mode", "model", "trainer", "reward", "preset", "seed", "budget")
+@dataclass(frozen=True)
+class Config:
+    """A resolved config."""
+
+    run: Run
+    use_case: UseCase | None  # None for a Problem that was made in Python
+    options: Settings  # the `use_case` keys
+    groups: dict[str, Settings]  # `data`, and any other that the use case has
+    trainer: dict[str, Any]  # not typed yet, since the problem may bring a trainer of its own
+    given: Keys  # what the user chose, which tells this run from others in a report
+
+    @property
+    def data(self) -> Data:
+        """The `data` keys."""
+        return cast(Data, self.groups["data"])
+
+    @property
+    def name(self) -> str | None:
+        """The use case's name."""
+        return self.use_case.name if self.use_case else None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What the use case's `build` may ask for. With equal arguments it builds the same problem."""
+        return dict(self.options) | self.groups
+
+    def nested(self) -> dict[str, Any]:
+        """Every key with its value."""
+        config = {"use_case": {"name": self.name, **self.options.model_dump()}}
+        config |= self.run.model_dump()
+        config |= {name: group.model_dump() for name, group in self.groups.items()}
+        return config | {"trainer": dict(self.trainer)}
 
 
-def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Dotted keys, with the shorthand for names written out."""
-    flat: dict[str, Any] = {}
-    for name, value in config.items():
-        key = f"{prefix}{name}"
-        if isinstance(value, Mapping):
-            flat |= flatten(value, key + ".")
-        elif key not in NAMED:
-            flat[key] = value
-        elif value is not None:
-            flat[key + ".name"] = value
-    return flat
+def resolve(keys: Mapping[str, Any], config_dirs: Sequence[Path] = (), trainer: str | None = None) -> Config:
+    """The config for these keys, which may be nested. `trainer` is the one to take where none is named."""
+    keys = flatten(keys)
+    default = {"trainer.name": trainer} if trainer else {}
+    composed = compose(keys, config_dirs, default)
+    if composed.values["start_from"] is None:
+        return _typed(composed, config_dirs)
+
+    # A policy that goes on keeps its problem, mode, model and kind of trainer, unless they are given anew.
+    start = Saved.read(Path(str(composed.values["start_from"])).expanduser())
+    kept = {
+        key: value
+        for key, value in flatten(start.config).items()
+        if group_of(key) not in (*Run.model_fields, "trainer") or group_of(key) in ("mode", "model")
+    }
+    kept |= {key: value for key, value in flatten(start.config).items() if key == "trainer.name"}
+    return _on_top_of(default | kept, keys, config_dirs, fixed=("mode", "model"))
 
 
-def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
-    config: dict[str, Any] = {}
-    for key, value in flat.items():
-        *groups, name = key.split(".")
-        node = config
-        for group in groups:
-            node = node.setdefault(group, {})
-            if not isinstance(node, dict):
-                raise InputError(f"Unknown key {key}: {group} has no keys below it.")
-        if isinstance(node.get(name), dict):
-            raise InputError(
-                f"{key}={value} is not valid: set the keys below it, such as {key}.{next(iter(node[name]))}."
-            )
-        node[name] = value
-    return config
+def resolve_saved(saved: Saved, changes: Mapping[str, Any], config_dirs: Sequence[Path] = ()) -> Config:
+    """A saved policy's config, with changes to what it meets. What it was trained with cannot change."""
+    config = _on_top_of(flatten(saved.config), flatten(changes), config_dirs, FIXED_IN_TRAINING)
+    # Lists that were only defaults stay defaults, so `baselines` is given only if it is given now.
+    earlier = {key: value for key, value in saved.request.items() if key != "baselines"}
+    return replace(config, given=earlier | config.given)
 
 
-def apply_rules(request: Mapping[str, Any], rules: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Each rule sets defaults `when` the config so far matches. Later rules win, and the request wins over all."""
-    given = flatten(request)
-    defaults: dict[str, Any] = {}
-    for rule in (*SHARED_RULES, *rules):
-        if not isinstance(rule, Mapping) or "set" not in rule or rule.keys() - {"when", "set"}:
-            raise InputError(f"A use case's rule needs `set`, and may have `when`; this one is {rule}.")
-        config = defaults | given
-        conditions = flatten(rule.get("when", {})).items()
-        if all(config.get(key) in (value if isinstance(value, list) else [value]) for key, value in conditions):
-            defaults |= flatten(rule["set"])
-    return nest(defaults | given)
+def use_case_of(saved: Saved, config_dirs: Sequence[Path] = ()) -> UseCase:
+    """The use case that a policy was trained on."""
+    name = saved.config["use_case"]["name"]
+    if name is None:
+        raise Unsupported("This policy was trained on a Problem made in Python. Pass that Problem to unify_cli.load.")
+    composed = compose({"use_case": name}, config_dirs, skipped=flatten(saved.config))
+    return UseCase(name, composed.functions, config_dirs)
 
 
-def overridden(saved: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A saved config with changes to what the policy meets. What it was trained with cannot change."""
-    config, changes = flatten(saved), flatten(overrides)
-    for key, value in changes.items():
-        if (key.split(".")[0] in TRAINED or key == "use_case.name") and config.get(key) != value:
-            raise InputError(f"{key} was fixed in training, as {config.get(key)}. Run `unify train` to change it.")
-    for group in ("data", "plant"):
-        if changes.get(f"{group}.name", config.get(f"{group}.name")) != config.get(f"{group}.name"):
-            config = {key: value for key, value in config.items() if key.split(".")[0] not in (group, "baselines")}
-    if "data.path" in changes:  # the new file replaces those of single series, and their formats with them
-        paths = (key for key, value in config.items() if re.fullmatch(r"data\.\w+\.path", key) and value)
-        series = tuple(key.removesuffix("path") for key in paths)
-        config = {key: value for key, value in config.items() if not key.startswith(series)}
-    for group in [key.removesuffix(".trained_unit") for key in config if key.endswith(".trained_unit")]:
-        if changes.keys() & {"data.path", f"{group}.path"}:
-            config[f"{group}.trained_unit"] = config.pop(f"{group}.unit")
-    return config | changes
+def _on_top_of(stored: Keys, changes: Keys, config_dirs: Sequence[Path], fixed: Sequence[str]) -> Config:
+    """The stored keys with these changes, none of which may touch the groups that are `fixed`."""
+    if changes.get("use_case", stored["use_case.name"]) is None:
+        # A Problem from Python takes the place of the use case, and of all its keys but those of the split.
+        own = (*Run.model_fields, "trainer")
+        stored = {key: value for key, value in stored.items() if group_of(key) in own or key in SPLIT_KEYS}
+        stored["use_case.name"] = None
+        if stored.get("data.split") not in get_args(Data.model_fields["split"].annotation):
+            stored.pop("data.split", None)  # a use case that has a split of its own makes it when it builds
+    changes = {"use_case": stored["use_case.name"]} | changes
+    first = compose(changes, config_dirs, skipped=stored)
+    for key, value in first.given.items():
+        if (group_of(key) in fixed or key == "use_case.name") and stored.get(key, value) != value:
+            raise InputError(f"{key} was fixed in training, as {stored[key]}. Train from the start to change it.")
+
+    given = dict(first.given)
+    for group, kinds in _groups(_use_case(first, config_dirs)).items():
+        trained, changed = below(stored, group), below(given, group)
+        name = changed.get("name", trained.get("name"))
+        stored = {key: value for key, value in stored.items() if group_of(key) != group}
+        if name == trained.get("name"):
+            stored |= flatten(variant(group, kinds, name).carried_over(trained, changed), f"{group}.")
+        else:  # another kind of data, say, has other keys and other baselines
+            stored.pop("baselines", None)
+    return _typed(compose(changes, config_dirs, stored), config_dirs)
+
+
+def _typed(composed: Composed, config_dirs: Sequence[Path]) -> Config:
+    values = nest(composed.values)
+    use_case = _use_case(composed, config_dirs)
+    own_keys = {key: value for key, value in values.pop("use_case").items() if key != "name"}
+    trainer = values.pop("trainer", None) or {}
+
+    groups = {}
+    for group, kinds in _groups(use_case).items():
+        keys = values.pop(group, {})
+        if keys.get("name") == "generated" and "generated" not in kinds and "data.name" not in composed.given:
+            del keys["name"]  # this use case has no generated data, so its first kind is the default
+        groups[group] = parse(variant(group, kinds, keys.get("name")), keys, group)
+
+    for key in values.keys() - Run.model_fields.keys():
+        if is_group(key):
+            raise InputError(f"use_case={use_case.name} has no {key}." if use_case else _built_already(key))
+    if use_case is None and own_keys:
+        raise InputError(_built_already("use_case"))
+    run = parse(Run, values)
+    options = parse(use_case.keys_of("build", groups), own_keys, "use_case") if use_case else Settings()
+    return Config(run, use_case, options, groups, trainer, composed.given)
+
+
+def _use_case(composed: Composed, config_dirs: Sequence[Path]) -> UseCase | None:
+    name = composed.values["use_case.name"]
+    return None if name is None else UseCase(name, composed.functions, config_dirs)
+
+
+def _groups(use_case: UseCase | None) -> dict[str, dict[str, type[Settings]]]:
+    return use_case.groups() if use_case else {"data": variants(Data)}
+
+
+def _built_already(group: str) -> str:
+    return f"A Problem is built already, so it takes no {group} keys."

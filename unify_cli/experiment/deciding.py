@@ -1,84 +1,133 @@
-"""Decisions from a saved policy for the observations in a file."""
+"""Gives a saved policy the problem and the instances to decide for. `policies/deciding.py` then decides."""
 
 import inspect
-import re
 import typing
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from unify_cli.arrays import Layout
 from unify_cli.errors import InputError, Unsupported
-from unify_cli.experiment.config import flatten, nest, overridden
-from unify_cli.experiment.experiment import Experiment
-from unify_cli.experiment.request import Request
-from unify_cli.experiment.trained import Trained
+from unify_cli.experiment.config import Config, resolve_saved, use_case_of
+from unify_cli.experiment.experiment import build
+from unify_cli.experiment.keys import Keys, below, flatten, group_of, nest
 from unify_cli.instances import Instances
+from unify_cli.policies.deciding import Decider
 from unify_cli.policies.saved import Saved
-from unify_cli.reading.table import Table, TableFormat
-from unify_cli.settings import parse
+from unify_cli.problem import Problem
+from unify_cli.settings import Settings, parse
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def decide(
-    saved: Saved, source: Path, keys: Mapping[str, Any], config_dirs: Sequence[Path]
-) -> tuple[pd.DataFrame, list[str]]:
-    """`data` keys say how to read the file. The training data's hold if it was one file too."""
+@dataclass
+class Decisions:
+    """What `unify decide` writes and prints."""
+
+    table: "pd.DataFrame"
+    notes: list[str] = field(default_factory=list)
+    summary: dict[str, Any] | None = None  # for output as JSON; by default the table's rows
+
+
+def can_rebuild(saved: Saved, config: Config) -> bool:
+    """Whether the problem can be built without its training data."""
+    return config.use_case is not None and "rebuild" in config.use_case.functions and bool(saved.inputs)
+
+
+def rebuild(saved: Saved, config: Config, instances: Instances) -> Problem:
+    """The problem on these instances alone, from the use case's `rebuild` function."""
+    assert config.use_case is not None
+    # A problem takes the shape of an outcome from its data. Those that have not happened are never read.
+    unknown = {
+        name: np.zeros((len(instances), 1, *shape))
+        for name, shape in saved.inputs["outcome"].items()
+        if name not in instances.outcome
+    }
+    instances = instances.replacing(outcome=instances.outcome | unknown)
+    return config.use_case.call("rebuild", config.arguments | {"saved": saved, "instances": instances})
+
+
+def decide_file(saved: Saved, source: Path | None, keys: Mapping[str, Any], config_dirs: Sequence[Path]) -> Decisions:
+    """The decisions for the observations in a file. The `data` keys say how to read it."""
     keys = flatten(keys)
-    given = {key.removeprefix("data."): value for key, value in keys.items() if key.startswith("data.")}
-    request = Request.of_saved(saved, {k: v for k, v in keys.items() if not k.startswith("data.")}, config_dirs)
-    use_case = request.use_case
-    assert use_case is not None
-    if "decide" not in use_case.spec:
-        return _decide_rows(Trained(Experiment(request), saved), source, parse(TableFormat, given, "data")), []
+    use_case = use_case_of(saved, config_dirs)
+    reading = below(keys, "data")
+    changes = {key: value for key, value in keys.items() if group_of(key) != "data"}
+    if "decide" not in use_case.functions:
+        return _decide_rows(saved, resolve_saved(saved, changes, config_dirs), _needed(source), reading)
+
+    # Any parameter of the use case's function that nothing else supplies is a key of the command.
+    supplied = ["saved", "input", "given", *use_case.groups(), *use_case.keys_of("build", ()).model_fields]
+    kind = use_case.keys_of("decide", supplied)
+    own = {key: changes.pop(key) for key in list(changes) if group_of(key) in kind.model_fields}
+    config = resolve_saved(saved, changes, config_dirs)
+    available = config.arguments | dict(parse(kind, nest(own))) | {"given": keys, "input": source}
+    available["saved"] = replace(saved, config=saved.config | {"solver": config.run.solver.model_dump()})
+
     function = use_case.function("decide")
-    available = dict(request.options) | request.groups | {"input": source}
-    available["saved"] = replace(saved, config=saved.config | {"solver": request.run.solver.model_dump()})
-    inherited = []
-    if "data" in inspect.signature(function).parameters:
-        kind = typing.get_type_hints(function)["data"]
-        trained = flatten(nest(overridden(saved.config, {"data.path": source}))["data"])
-        if "name" in kind.model_fields and trained["name"] != kind.model_fields["name"].default:
-            trained = {}  # the policy was not trained on a file
-        kept = {key: value for key, value in trained.items() if key.split(".")[0] in kind.model_fields}
-        available["data"] = parse(kind, nest(kept | given), "data")
-        inherited = [f"data.{key}={value}" for key, value in kept.items() if key not in given and value is not None]
-    inherited = [word for word in inherited if re.search(r"\.(stamps|day_first|decimal|timezone)=", word)]
-    notes = [f"As in training, the file is read with {' '.join(inherited)}."] if inherited else []
-    try:
-        decisions, more = use_case.call("decide", available)
-    except InputError as error:
-        raise InputError("\n".join([str(error), *notes])) from None
-    return decisions, notes + more
+    hints = typing.get_type_hints(function)
+    if "input" in inspect.signature(function).parameters and type(None) not in typing.get_args(hints.get("input")):
+        _needed(source)
+    if "data" in hints:
+        available["data"] = _reading(hints["data"], saved, source, reading)
+    return Decisions(*use_case.call("decide", available))
 
 
-def _decide_rows(trained: Trained, source: Path, form: TableFormat) -> pd.DataFrame:
-    """One instance per row. An input or control `x` with several entries has the columns x_0, x_1 and so on."""
-    problem = trained.problem
-    if not problem.one_stage:
+def _needed(source: Path | None) -> Path:
+    if source is None:
+        raise InputError("input is needed: add input=FILE.")
+    return source
+
+
+def _reading(kind: type[Settings], saved: Saved, source: Path | None, given: Keys) -> Settings:
+    """How to read the input: as the training data was read, if that was of the same kind, and then as given."""
+    trained = flatten(saved.config["data"])
+    if "name" in kind.model_fields and trained["name"] != kind.model_fields["name"].default:
+        trained = {}
+    trained = {key: value for key, value in trained.items() if group_of(key) in kind.model_fields}
+    new_file = {"path": source} if source is not None and "path" in kind.model_fields else {}
+    return parse(kind, nest(kind.carried_over(trained, new_file | given)), "data")
+
+
+def _decide_rows(saved: Saved, config: Config, source: Path, reading: Keys) -> Decisions:
+    """One instance for each row. An input or control `x` with several entries has the columns x_0, x_1 and so on."""
+    import pandas as pd  # deciding from Python does without it
+
+    problem = None if can_rebuild(saved, config) else build(config)
+    inputs = saved.inputs if problem is None else Saved.inputs_of(problem)
+    if not inputs["one_stage"]:
         raise Unsupported(
             "Over several stages a use case needs its own `decide` function. From Python, use decide() on the policy."
         )
-    train = problem.split.train
-    inputs = train.known | {name: train.outcome[name] for name in problem.revealed}
-    wanted = {name: _columns(name, values.shape[2:]) for name, values in inputs.items()}
-    every = [column for columns in wanted.values() for column in columns]
-    if not every:
+    instances = _read_rows(source, reading, inputs)
+    decider = Decider(saved, problem or rebuild(saved, config, instances), config.run.solver)
+    frames = [
+        pd.DataFrame(values.reshape(len(values), -1), columns=_columns(name, values.shape[1:]))
+        for name, values in decider.controls(decider.decide(instances)).items()
+    ]
+    return Decisions(pd.concat(frames, axis=1).rename_axis("row").reset_index())
+
+
+def _read_rows(source: Path, reading: Keys, inputs: Mapping[str, Any]) -> Instances:
+    from unify_cli.reading.table import Table, TableFormat  # brings pandas
+
+    shapes = inputs["known"] | {name: inputs["outcome"][name] for name in inputs["revealed"]}
+    layout = Layout({name: tuple(shape) for name, shape in shapes.items()})
+    wanted = [column for name, shape in layout.shapes.items() for column in _columns(name, shape)]
+    if not wanted:
         raise InputError("This use case observes nothing, so there is nothing to read.")
-    table = Table(source, form, set(map(Table.simplified, every)).__contains__)
-    columns = [table.exactly(name) for name in every]
+    table = Table(source, parse(TableFormat, reading, "data"), set(map(Table.simplified, wanted)).__contains__)
+    columns = [table.exactly(name) for name in wanted]
     numbers = table.numbers(columns)
     table.refuse(np.isnan(numbers), columns, "is missing.")
-    values = Layout({name: array.shape[2:] for name, array in inputs.items()}).unpack(numbers)
-    decided = trained.decide(Instances({n: values[n] for n in train.known}, {n: values[n] for n in problem.revealed}))
-    frames = [
-        pd.DataFrame(array.reshape(len(array), -1), columns=_columns(name, array.shape[1:]))
-        for name, array in decided.items()
-    ]
-    return pd.concat(frames, axis=1).rename_axis("row").reset_index()
+    values = layout.unpack(numbers)
+    known = {name: values[name] for name in inputs["known"]}
+    revealed = {name: values[name] for name in inputs["revealed"]}
+    return Instances(known, revealed)
 
 
 def _columns(name: str, shape: tuple[int, ...]) -> list[str]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from unify_cli.arrays import Arrays
 from unify_cli.errors import InputError, Unsupported
-from unify_cli.experiment.experiment import BASELINES, Experiment
+from unify_cli.experiment.experiment import Experiment
+from unify_cli.experiment.methods import BASELINES
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.model import Decision, StageModel
 from unify_cli.policies.planning import make_planner

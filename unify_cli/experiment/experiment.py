@@ -1,98 +1,135 @@
-"""A request, checked and resolved: the problem, the trainer and the baselines, ready to run."""
+"""Step 2, build: the problem of a config, with its trainer and its baselines."""
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from unify_cli.arrays import digest
 from unify_cli.errors import InputError, Unsupported
-from unify_cli.experiment.config import INCIDENTAL, MOST_SCENARIOS, flatten
-from unify_cli.experiment.request import Request
+from unify_cli.experiment.config import INCIDENTAL, MOST_SCENARIOS, Config, resolve
+from unify_cli.experiment.keys import flatten
+from unify_cli.experiment.methods import BASELINES, default_baselines, default_trainer
+from unify_cli.instances import Instances
 from unify_cli.policies.context import Context
 from unify_cli.policies.learned import Mode
-from unify_cli.policies.oracle import Oracle
 from unify_cli.policies.planning import make_planner
-from unify_cli.policies.saved import LEARNED_MODES, make_mode
-from unify_cli.policies.simple import Constant, Myopic
-from unify_cli.policies.tuning import Tuning
+from unify_cli.policies.saved import LEARNED_MODES, Saved, make_mode
+from unify_cli.problem import Problem
+from unify_cli.seen import Seen, without_seen
 from unify_cli.settings import choose, parse
 from unify_cli.simulation import Policy
+from unify_cli.split import Split
 from unify_cli.training.registry import TRAINERS
 from unify_cli.training.trainer import Trainer
 
-BASELINES: dict[str, Callable[[Context], Policy]] = {
-    "oracle": Oracle,
-    "myopic": Myopic,
-    "constant": Constant,
-    "tuning": Tuning,
-    "pto": partial(make_planner, "pto"),
-    "saa": partial(make_planner, "saa"),
-}
+
+def prepare(keys: Mapping[str, Any], config_dirs: Sequence[Path] = (), problem: Problem | None = None) -> "Experiment":
+    """The experiment that trains with these keys: on this Problem, or else on the use case that they name."""
+    keys = flatten(keys) if problem is None else flatten(keys) | {"use_case": None}
+    config = resolve(keys, config_dirs)
+    experiment = Experiment(config, problem or build(config))
+    if experiment.trainer is None or "name" in config.trainer:
+        return experiment
+    # The problem's structure chose the trainer, and some defaults depend on that choice.
+    chosen = resolve(keys, config_dirs, experiment.trainer.name)
+    if chosen.arguments != config.arguments:
+        return Experiment(chosen, problem or build(chosen))
+    final = Experiment(chosen, experiment.problem)
+    if chosen.run.model == config.run.model:
+        final.mode = experiment.mode
+    return final
+
+
+def build(config: Config) -> Problem:
+    """Call the use case's `build`, which reads its data."""
+    assert config.use_case is not None
+    problem = config.use_case.call("build", config.arguments)
+    if not isinstance(problem, Problem):
+        raise InputError(f"The use case's build function must return a Problem, not {type(problem).__name__}.")
+    return problem
 
 
 class Experiment:
-    def __init__(self, request: Request) -> None:
-        self.request, self.run = request, request.run
-        self.problem = request.build()
-        self.context = Context(self.problem, self.run.solver, self.run.seed, self.run.scenarios, self.run.tuning)
+    """A config and its problem. The mode, the trainer and the baselines are made when first asked for."""
+
+    def __init__(self, config: Config, problem: Problem, saved: Saved | None = None) -> None:
+        """`saved` is the policy to score, where none is trained."""
+        self.config = config
+        self.run = config.run
+        self.saved = saved
+        self.start = Saved.read(self.run.start_from) if self.run.start_from and saved is None else None
+        earlier = saved or self.start
+        self.seen_before = earlier.seen if earlier else Seen()
+        self.problem = _with_split(problem, config, self.seen_before)
         self.left_out: list[str] = []  # why default baselines do not apply
-        self.per_instance = request.data.split == "per-instance"
+        self.per_instance = config.data.split == "per-instance"
         if self.per_instance and (self.problem.carries_over or self.run.mode not in LEARNED_MODES):
             raise InputError("data.split=per-instance needs a learned mode, and instances that do not carry over.")
 
     def check(self) -> "Experiment":
         """Raise whatever can be known to go wrong, before any work."""
-        if self.trainer is None:
+        if self.saved is not None:
+            self.saved.policy(self.problem)  # refuses a change that it cannot serve
+        elif self.trainer is None:
             make_planner(self.run.mode, self.context)
+        if self.start is not None and (self.trainer is None or self.per_instance):
+            raise InputError("start_from needs a learned mode, with one policy for all instances.")
         self.baselines  # noqa: B018
         return self
 
+    @property
+    def context(self) -> Context:
+        """What the planning modes and the baselines are built from."""
+        return Context(self.problem, self.run.solver, self.run.seed, self.run.scenarios, self.run.tuning)
+
     @cached_property
     def mode(self) -> Mode:
+        """How the learner meets the problem. A policy that goes on keeps the scaling that its weights expect."""
+        if self.start is not None:
+            return self.start.learned(self.problem).mode
         return make_mode(self.run.mode, self.problem, self.run.model)
 
     @cached_property
     def trainer(self) -> Trainer | None:
         """None for the modes that plan. They ignore the trainer, so that one sweep can hold both kinds."""
-        keys, trainers = self.run.trainer, {**TRAINERS, **self.problem.trainers}
+        keys = self.config.trainer
+        trainers = {**TRAINERS, **self.problem.trainers}
         if self.run.mode not in LEARNED_MODES:
-            if keys:
-                parse(choose("trainer", keys.get("name", "es"), trainers), keys, "trainer")
+            parse(choose("trainer", keys.get("name", "es"), trainers), keys, "trainer")  # a typo is still an error
             return None
-        preferred = ("duals", "nudge", "perturb", "es") if self.problem.one_stage else ("es",)
-        name = keys.get("name") or next((n for n in preferred if trainers[n]().refusal(self.mode) is None), "es")
-        trainer = parse(choose("trainer", name, trainers), keys, "trainer")
+        name = keys.get("name") or default_trainer(self.mode, trainers)
+        trainer = parse(choose("trainer", name, trainers), keys | {"name": name}, "trainer")
         if reason := trainer.refusal(self.mode):
             raise Unsupported(f"trainer={name} cannot train mode={self.run.mode} here: {reason}.")
         return trainer
 
     def budgeted_trainer(self) -> Trainer:
+        """The trainer, with its steps multiplied by `budget`."""
         assert self.trainer is not None
         return self.trainer.model_copy(update={"steps": math.ceil(self.trainer.steps * self.run.budget)})
 
     @cached_property
     def baselines(self) -> dict[str, Policy]:
-        """Those that are shown."""
-        names = [name for name in self.run.baselines or () if name != self.run.mode]
+        """Those that are shown. One that the user named must apply; a default is left out where it does not."""
         if self.run.baselines is None:
-            return self._applicable(("oracle", "myopic", "pto"), [])
-        if self.request.asks_for_baselines:
-            return {name: self.baseline(name) for name in names}
-        return self._applicable(names, self.left_out)
+            return self._applicable(default_baselines(self.problem), reasons=[])
+        if "baselines" not in self.config.given:
+            return self._applicable(self.run.baselines, self.left_out)
+        return {name: self.baseline(name) for name in self.run.baselines if name != self.run.mode}
 
     @cached_property
     def references(self) -> dict[str, Policy]:
         """Those that gaps and the like are measured against, where they are not shown."""
-        needed = ("oracle", *self.problem.references) if self.run.baselines != [] else ()
-        return self._applicable([name for name in needed if name not in self.baselines], [])
+        needed = [] if self.run.baselines == [] else ["oracle", *self.problem.references]
+        return self._applicable([name for name in needed if name not in self.baselines], reasons=[])
 
     def baseline(self, name: str) -> Policy:
+        """The baseline of this name. `pto-K` and `saa-K` plan on K scenarios."""
         # The data's seed, not the trainer's: every seed of a sweep meets the same baselines.
-        context = replace(self.context, seed=self.request.data.seed)
+        context = replace(self.context, seed=self.config.data.seed)
         kind, _, count = name.rpartition("-")
         if kind in ("pto", "saa") and count.isdecimal():
             if not 1 <= float(count) <= MOST_SCENARIOS:
@@ -100,53 +137,34 @@ class Experiment:
             name, context = kind, replace(context, scenarios=int(count))
         return choose("baselines", name, {**BASELINES, **self.problem.baselines})(context)
 
+    def settings(self) -> dict[str, Any]:
+        """Every key that bears on the results, with the trainer and the baselines as they were chosen."""
+        settings = {key: value for key, value in self.config.nested().items() if key not in INCIDENTAL}
+        if self.saved is None:
+            settings["trainer"] = self.trainer.model_dump() if self.trainer else {}
+        return settings | {"baselines": list(self.baselines)}
+
     def _applicable(self, names: Sequence[str], reasons: list[str]) -> dict[str, Policy]:
         found = {}
-        for name in (name for name in names if name != self.run.mode):
+        for name in names:
             try:
-                found[name] = self.baseline(name)
+                if name != self.run.mode:
+                    found[name] = self.baseline(name)
             except Unsupported as reason:
                 reasons.append(f"Left out: {reason}")
         return found
 
-    def config(self, trainer: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Every key that bears on the results, as JSON."""
-        return json.loads(json.dumps(self._config(trainer), default=str))
 
-    def _config(self, trainer: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        request = self.request
-        config = {
-            "use_case": {"name": request.use_case.name if request.use_case else None, **request.options.model_dump()}
-        }
-        config |= self.run.model_dump(exclude={*INCIDENTAL, "use_case", "data", "plant", "trainer"})
-        config |= {name: group.model_dump() for name, group in request.groups.items()}
-        if trainer is None:
-            trainer = self.trainer.model_dump() if self.trainer else {}
-        return config | {"trainer": dict(trainer), "baselines": list(self.baselines)}
+def as_json(values: Any) -> Any:
+    """The values as plain lists, numbers and text."""
+    return json.loads(json.dumps(values, default=str))
 
-    @cached_property
-    def data_hash(self) -> str:
-        return digest(self.problem.split.fingerprint(), json.dumps(self.problem.facts, sort_keys=True))
 
-    @property
-    def model_hash(self) -> str | None:
-        return self.request.use_case.source_hash if self.request.use_case else None
-
-    def identity(self, *ignored: str, trainer: Mapping[str, Any] | None = None) -> str:
-        """A hash of the config, the data and the user's code. Files count by what they hold, not by where they are."""
-        keys = flatten({name: value for name, value in self._config(trainer).items() if name not in ignored})
-        given = sorted((key, value) for key, value in keys.items() if not isinstance(value, Path))
-        return digest(given, self.data_hash, *filter(None, [self.model_hash]))
-
-    @cached_property
-    def task_hash(self) -> str:
-        """Equal for runs whose costs can be compared, whatever their policies observe."""
-        problem, program = self.problem, self.problem.plain.program
-        parts = [
-            values
-            for part in (problem.split.validation, problem.split.test)
-            for name, values in (part.known | part.outcome).items()
-            if name in problem.inputs
-        ]
-        model = program.fingerprint() if program and not problem.cost else (self.request.options, self.model_hash)
-        return digest(*parts, model, problem.carries_over, [(s.initial, s.worth) for s in problem.state.values()])
+def _with_split(problem: Problem, config: Config, seen: Seen) -> Problem:
+    """The problem split by the `data` keys, with no test instance that was `seen` in training."""
+    data = config.data
+    split = Split.of(problem.data, data) if isinstance(problem.data, Instances) else problem.data
+    split, notes = without_seen(split, Seen() if data.unrelated else seen)
+    if data.test_instances is not None and data.test_instances < len(split.test):
+        split = replace(split, test=split.test[: data.test_instances])
+    return problem if split is problem.data else replace(problem, data=split, notes=problem.notes + notes)

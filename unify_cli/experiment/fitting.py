@@ -1,6 +1,5 @@
-"""Trains an experiment's policy: one for all instances, or one for each."""
+"""Step 3, train: one policy for all instances, or one for each."""
 
-import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from unify_cli.arrays import Arrays
-from unify_cli.experiment.experiment import Experiment
+from unify_cli.experiment.experiment import Experiment, as_json
 from unify_cli.policies.learned import Learned, Mode
 from unify_cli.policies.planning import make_planner
 from unify_cli.policies.saved import PerInstance, Saved, make_mode
@@ -19,65 +18,74 @@ from unify_cli.simulation import Policy
 from unify_cli.split import Split
 from unify_cli.training.trainer import Checkpoint, Training
 
-TRAINING_DRAWS, VALIDATION_DRAWS = 100, 10  # realisations of one instance, in the per-instance protocol
+# Realisations of one instance, in the per-instance protocol.
+TRAINING_DRAWS = 100
+VALIDATION_DRAWS = 10
+
+Watch = Callable[[Checkpoint], object]  # is shown each point of the learning curve
 
 
 @dataclass
 class History:
-    """Each member's mode and checkpoints."""
+    """How each policy was trained. One that serves all instances has the name ""."""
 
-    modes: dict[str, Mode] = field(default_factory=dict)
-    checkpoints: dict[str, list[Checkpoint]] = field(default_factory=dict)
+    trainings: dict[str, Training] = field(default_factory=dict)
 
     def best_until(self, index: int) -> Policy:
         """The policy that training would have left, had it stopped at this checkpoint."""
         members: dict[str, Policy] = {}
-        for name, checkpoints in self.checkpoints.items():
-            best = next((checkpoint for checkpoint in checkpoints[index::-1] if checkpoint.kept), checkpoints[0])
-            members[name] = Learned(self.modes[name], best.network)
+        for name, training in self.trainings.items():
+            kept = [checkpoint for checkpoint in training.checkpoints[: index + 1] if checkpoint.kept]
+            best = kept[-1] if kept else training.checkpoints[0]
+            members[name] = Learned(training.mode, best.network)
         return members.get("") or PerInstance(members)
 
 
 def fit(
-    experiment: Experiment, show: bool = False, keep: Callable[[Saved], None] = lambda saved: None
+    experiment: Experiment, show: bool = False, keep: Callable[[Saved], None] | None = None, watch: Watch | None = None
 ) -> tuple[Saved, History]:
-    """`keep` gets each better policy as it is found, so that an interrupted run still has its best."""
-    started, problem, run = time.perf_counter(), experiment.problem, experiment.run
-    members: dict[str, Arrays] = {}
+    """Train. `keep` gets each better policy as it is found, so that an interrupted run still has its best."""
+    started = time.process_time()
+    problem, run = experiment.problem, experiment.run
+    saved = _untrained(experiment)
     history = History()
-    described = experiment.config(), Saved.layout_of(problem, run.mode), dict(problem.facts)
-    request = json.loads(json.dumps(experiment.request.label_keys, default=str))
-    seen = Seen() if experiment.per_instance else Seen.in_training(problem.split)
 
     def so_far() -> Saved:
-        return Saved(*described, members, time.perf_counter() - started, request, seen)
+        return replace(saved, train_seconds=time.process_time() - started)
 
     def train_member(name: str, mode: Mode) -> None:
-        done, kept = bar.n, None
+        steps_before = bar.n
+        watched = 0
+        kept = None
 
         def progress(steps: int, best: Checkpoint | None) -> None:
-            nonlocal kept
-            bar.update(done + min(steps, trainer.steps) - bar.n)
+            nonlocal kept, watched
+            bar.update(steps_before + min(steps, trainer.steps) - bar.n)
             if best is not None and best is not kept:
-                kept, members[name] = best, Saved.arrays_of(Learned(mode, best.network))
+                kept = best
+                saved.members[name] = Saved.arrays_of(Learned(mode, best.network))
                 bar.set_postfix_str(f"validation cost {best.validation_cost:.6g}", refresh=False)
-                keep(so_far())
+                if keep is not None:
+                    keep(so_far())
+            while watch is not None and watched < len(training.checkpoints):
+                watched += 1
+                watch(training.checkpoints[watched - 1])
 
         training = Training(mode, trainer, run.reward, run.solver, run.seed, progress)
         training.run()
         progress(trainer.steps, training.best)
-        history.modes[name], history.checkpoints[name] = mode, training.checkpoints
+        history.trainings[name] = training
 
     if experiment.trainer is None:
         planner = make_planner(run.mode, experiment.context)
         planner.fit()
-        members[""] = Saved.arrays_of(planner)
+        saved.members[""] = Saved.arrays_of(planner)
         return so_far(), history
+
     trainer, test = experiment.budgeted_trainer(), problem.split.test
     total = trainer.steps * (len(test) if experiment.per_instance else 1)
-    with tqdm(
-        total=total, desc=f"training {trainer.name}", unit=" steps", unit_scale=True, disable=not show, mininterval=0.5
-    ) as bar:
+    title = f"training {trainer.name}"
+    with tqdm(total=total, desc=title, unit=" steps", unit_scale=True, disable=not show, mininterval=0.5) as bar:
         if experiment.per_instance:
             forecast = experiment.context.forecast()
             for row, name in enumerate(test.names):
@@ -87,10 +95,27 @@ def fit(
     return so_far(), history
 
 
+def _untrained(experiment: Experiment) -> Saved:
+    """All that is saved with the policy, but its weights."""
+    problem = experiment.problem
+    seen = Seen() if experiment.per_instance else Seen.in_training(problem.split)
+    return Saved(
+        config=as_json(experiment.settings()),
+        layout=Saved.layout_of(problem, experiment.run.mode),
+        facts=dict(problem.facts),
+        members={},
+        train_seconds=0.0,
+        request=as_json(experiment.config.given),
+        seen=seen | experiment.seen_before,
+        inputs=Saved.inputs_of(problem),
+    )
+
+
 def _around(experiment: Experiment, row: int, forecast: Arrays) -> Problem:
     """The problem of one test instance: its forecast, with drawn outcomes in place of the real one."""
     problem = experiment.problem
-    instance, count = problem.split.test[row], TRAINING_DRAWS + VALIDATION_DRAWS
+    instance = problem.split.test[row]
+    count = TRAINING_DRAWS + VALIDATION_DRAWS
     rng = experiment.context.rng(instance.names[0])
     drawn = problem.forecaster.sample(forecast, instance.without_outcome(), problem.uncertain, count, rng)
     copies = instance[np.zeros(count, int)].replacing(outcome=drawn)

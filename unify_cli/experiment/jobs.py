@@ -12,13 +12,15 @@ from typing import Any
 from unify_cli import storage
 from unify_cli.arrays import digest
 from unify_cli.errors import InputError
-from unify_cli.experiment.experiment import Experiment
-from unify_cli.experiment.request import Request
-from unify_cli.experiment.runs import train_into
+from unify_cli.experiment.experiment import Experiment, prepare
+from unify_cli.experiment.identity import Identity
+from unify_cli.experiment.runs import run_into
 
 
 @dataclass
 class Job:
+    """What became of one run."""
+
     job: str
     status: str = "interrupted"  # or finished, skipped, failed, or refused before any work
     seconds: float = 0.0
@@ -27,6 +29,7 @@ class Job:
 
     @property
     def done(self) -> bool:
+        """Whether its results are there."""
         return self.status in ("finished", "skipped")
 
 
@@ -38,16 +41,16 @@ def run_job(
     config_dirs: Sequence[Path] = (),
     note: Callable[[Job], None] = lambda job: None,
 ) -> Job:
-    """`note` is told of the job when it starts and when it ends."""
+    """Run with these keys in a folder below `parent`. `note` is told of the job when it starts and when it ends."""
     job, started = Job(label), time.perf_counter()
     refusal = parent / "refused" / f"{digest(keys)[:10]}.txt"
     note(job)
     try:
         # The jobs share the cores, so each takes one.
-        experiment = Experiment(Request({"workers": 1, **keys}, config_dirs)).check()
+        experiment = prepare({"workers": 1, **keys}, config_dirs).check()
         job.folder = _name(experiment)
         refusal.unlink(missing_ok=True)
-        job.status = "finished" if train_into(experiment, parent / job.folder, command, show=False) else "skipped"
+        job.status = "finished" if run_into(parent / job.folder, experiment, command) else "skipped"
     except Exception as error:
         explained = isinstance(error, InputError | OSError)
         job.status = "refused" if explained and not job.folder else "failed"
@@ -63,5 +66,7 @@ def run_job(
 
 def _name(experiment: Experiment) -> str:
     run, trainer = experiment.run, experiment.trainer
-    parts = [experiment.config()["use_case"]["name"], run.mode, *([trainer.name] if trainer else [])]
-    return "-".join([*parts, f"seed{run.seed}", experiment.identity()[:10]])
+    parts = [str(experiment.config.name), run.mode]
+    if trainer is not None:
+        parts.append(trainer.name)
+    return "-".join([*parts, f"seed{run.seed}", Identity.of(experiment).run[:10]])

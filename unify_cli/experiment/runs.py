@@ -1,73 +1,66 @@
-"""A run from start to finish, written to its folder."""
+"""The one pass of a run: an experiment is trained, scored, and written to its folder."""
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from unify_cli.arrays import digest
 from unify_cli.errors import InfeasibleStage, InputError
-from unify_cli.experiment.evaluation import score
-from unify_cli.experiment.experiment import Experiment
-from unify_cli.experiment.fitting import fit
+from unify_cli.experiment.experiment import Experiment, as_json
+from unify_cli.experiment.fitting import History, fit
+from unify_cli.experiment.identity import Identity
+from unify_cli.experiment.scoring import score
 from unify_cli.policies.saved import Saved
 from unify_cli.results.folder import RunFolder
-from unify_cli.results.results import Results
 
 
-def train_into(experiment: Experiment, path: Path, command: str, show: bool) -> bool:
-    """False if the folder held this run, finished."""
-
-    def work(folder: RunFolder) -> Results:
-        saved, history = fit(experiment, show, lambda best: best.write(folder.policy))
-        saved.write(folder.policy)
-        return score(experiment, saved, history, show)
-
-    return _run(experiment, experiment.config(), path, {"command": command, "identity": experiment.identity()}, work)
-
-
-def evaluate_into(experiment: Experiment, saved: Saved, path: Path, command: str) -> bool:
-    trainer = saved.config["trainer"]
-    weights = digest(*(values for member in saved.members.values() for values in member.values()))
-    record = {
-        "command": command,
-        "identity": digest(experiment.identity(trainer=trainer), weights),
-        "evaluates": weights,
-    }
-
-    def work(folder: RunFolder) -> Results:
-        saved.write(folder.policy)
-        return score(experiment, saved, show=True)
-
-    return _run(experiment, experiment.config(trainer), path, record, work)
-
-
-def _run(
-    experiment: Experiment,
-    config: dict[str, Any],
-    path: Path,
-    record: dict[str, Any],
-    work: Callable[[RunFolder], Results],
+def run_into(
+    path: Path, experiment: Experiment, command: str, show: bool = False, trained: tuple[Saved, History] | None = None
 ) -> bool:
+    """Run the experiment in this folder. False if the folder held this run already, finished.
+
+    Nothing is trained where the experiment scores a saved policy, or where `trained` is what its training gave.
+    """
+    identity = Identity.of(experiment)
     folder = RunFolder(path)
-    record |= {
-        "seed": experiment.run.seed,
-        "data_seed": experiment.request.data.seed,
-        "data_hash": experiment.data_hash,
-        "model_hash": experiment.model_hash,
-        "task_hash": experiment.task_hash,
-        "request": experiment.request.label_keys,
-    }
-    with folder.claim(record["identity"]) as finished:
+    with folder.claim(identity.run) as finished:
         if finished:
             return False
-        folder.begin(config, record)
+        folder.begin(as_json(experiment.settings()), _record(experiment, identity, command))
         with _recording_failure(folder), threadpool_limits(1):  # more threads only slow arrays this small
-            folder.finish(work(folder), experiment.run.plots)
+            history: History | None
+            if experiment.saved is not None:
+                saved, history = experiment.saved, None
+            else:
+                saved, history = trained or fit(experiment, show, keep=lambda best: best.write(folder.policy))
+            saved.write(folder.policy)
+
+            results = score(experiment, identity, saved, history, show)
+            try:
+                results.conclude()
+            finally:  # a fault in the use case's own report must not cost the run its tables
+                folder.write_tables(results)
+            folder.finish(results, experiment.run.plots)
     return True
+
+
+def _record(experiment: Experiment, identity: Identity, command: str) -> dict[str, Any]:
+    record = {
+        "command": command,
+        "identity": identity.run,
+        "seed": experiment.run.seed,
+        "data_seed": experiment.config.data.seed,
+        "data_hash": identity.data,
+        "model_hash": identity.model,
+        "task_hash": identity.task,
+        "request": experiment.config.given,
+    }
+    if experiment.saved is not None:
+        record["evaluates"] = identity.policy
+    return record
 
 
 @contextmanager

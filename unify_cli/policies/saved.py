@@ -30,6 +30,7 @@ LEARNED_MODES = {mode.name: mode for mode in (Sequential, AllAtOnce, SafetyLayer
 
 
 def make_mode(name: str, problem: Problem, settings: ModelSettings, fitted: Arrays | None = None) -> Mode:
+    """The learned mode of this name. Without `fitted`, it fits its scaling to the training instances."""
     # With one stage nothing arrives during the episode, so the two are the same policy.
     kind = Sequential if name == "all-at-once" and problem.one_stage else LEARNED_MODES[name]
     return kind(problem, settings, fitted)
@@ -43,8 +44,10 @@ class PerInstance(Policy):
     def __init__(self, members: dict[str, Policy]) -> None:
         self.members = members
         self.may_fail = any(member.may_fail for member in members.values())
+        self.memoryless = all(member.memoryless for member in members.values())
 
     def start(self, model: StageModel, instances: Instances) -> Decide:
+        """Decide with the policy of the one instance."""
         if instances.names[0] not in self.members:
             raise InputError(f"This run trained one policy per instance, and none for {instances.names[0]}.")
         return self.members[instances.names[0]].start(model, instances)
@@ -52,16 +55,20 @@ class PerInstance(Policy):
 
 @dataclass(frozen=True)
 class Saved:
+    """What a policy file holds."""
+
     config: dict[str, Any]  # resolved, as in the run's config.yaml
-    layout: dict[str, Any]
-    facts: dict[str, Any]
+    layout: dict[str, Any]  # what a problem must match
+    facts: dict[str, Any]  # the use case's own
     members: dict[str, Arrays]  # by instance, or one under "" for all
     train_seconds: float
     request: dict[str, Any] = field(default_factory=dict)  # the keys that were given
     seen: Seen = field(default_factory=Seen)  # the instances that it was trained or chosen on
+    inputs: dict[str, Any] = field(default_factory=dict)  # see `inputs_of`; empty in a policy of format 1
 
     @staticmethod
     def arrays_of(policy: Learned | Planner) -> Arrays:
+        """All that a policy has learnt."""
         if isinstance(policy, Planner):
             return policy.fitted
         return policy.mode.fitted | {f"network:{name}": values for name, values in policy.network.arrays().items()}
@@ -77,8 +84,24 @@ class Saved:
         steps = {"steps": problem.slots} if mode in ("all-at-once", "saa") else {}
         return {**problem.layout, **steps, "outputs": {name: list(shape) for name, shape in shapes.items()}}
 
+    @staticmethod
+    def inputs_of(problem: Problem) -> dict[str, Any]:
+        """The shapes of the problem's data, as JSON, so that new instances can be read without the old."""
+        example = problem.example
+        return {
+            "known": {name: list(values.shape[2:]) for name, values in example.known.items()},
+            "outcome": {name: list(values.shape[2:]) for name, values in example.outcome.items()},
+            "revealed": list(problem.revealed),
+            "one_stage": problem.one_stage,
+        }
+
+    def fingerprint(self) -> str:
+        """A hash of all that was learnt."""
+        return digest(*(_checksum(arrays) for arrays in self.members.values()))
+
     @property
     def limits(self) -> Limits:
+        """The solver's limits in training."""
         return parse(Limits, self.config["solver"], "solver")
 
     def policy(self, problem: Problem, limits: Limits | None = None) -> Policy:
@@ -93,6 +116,13 @@ class Saved:
                 )
         members = {name: self._member(problem, limits or self.limits, arrays) for name, arrays in self.members.items()}
         return members[""] if "" in members else PerInstance(members)
+
+    def learned(self, problem: Problem) -> Learned:
+        """The one learned policy for all instances, with its mode and its network."""
+        policy = self.policy(problem)
+        if not isinstance(policy, Learned):
+            raise InputError("start_from needs a run of a learned mode, with one policy for all instances.")
+        return policy
 
     def _member(self, problem: Problem, limits: Limits, arrays: Arrays) -> Policy:
         mode = self.config["mode"]
@@ -130,7 +160,8 @@ class Saved:
                     step(Stored(header["config"], header["layout"], header["facts"], members))
             else:
                 seen = Seen.from_arrays(_below("seen", arrays))
-            saved = Saved(**(header | {"members": members, "seen": seen}))
+            header.update(members=members, seen=seen)
+            saved = Saved(**header)
             complete = {"mode", "model", "solver", "seed", "use_case"} <= saved.config.keys()
         except (KeyError, TypeError, AttributeError):
             raise damaged from None

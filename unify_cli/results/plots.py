@@ -1,8 +1,10 @@
 """The look of every figure, and the plots that any use case gets."""
 
 import io
+import threading
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ COLOURS = {
     "self-consumption": "#DDCC77",
     "floor": "#666666",
     "quantile": "#332288",
+    "sddp": "#AA3377",
 }
 STYLE: Any = {
     "font.size": 9,
@@ -39,9 +42,11 @@ STYLE: Any = {
     "savefig.dpi": 150,
     "text.parse_math": False,  # a name with dollar signs stays text
 }
+_STYLING = threading.RLock()  # matplotlib keeps its style in one global place
 
 
 def colour(method: str) -> str:
+    """The colour that a method has in every plot."""
     spare = ("#AA4499", "#117733", "#88CCEE", "#CC6677")
     return COLOURS.get(method) or COLOURS.get(method.rstrip("-0123456789")) or spare[zlib.crc32(method.encode()) % 4]
 
@@ -56,17 +61,36 @@ def new_figure(
     return figure, figure.subplots(rows, columns, **options)
 
 
-def render(draw: Callable[[], Any], formats: Sequence[str] = ("png",)) -> dict[str, bytes]:
-    import matplotlib
+def drawn(draw: Callable[[], Any]) -> Any:
+    """The figure that `draw` makes, in this package's style."""
+    with _style():
+        return draw()
 
+
+def render(draw: Callable[[], Any], formats: Sequence[str] = ("png",)) -> dict[str, bytes]:
+    """The figure that `draw` makes, as a file of each format."""
     images = {}
-    with matplotlib.rc_context(STYLE):
+    with _style():
         figure = draw()
         for kind in formats:
             buffer = io.BytesIO()
             figure.savefig(buffer, format=kind)
             images[kind] = buffer.getvalue()
     return images
+
+
+def png_maker(draw: Callable[[], Any]) -> Callable[[], bytes]:
+    """A function that renders the figure as a PNG file."""
+    return lambda: render(draw)["png"]
+
+
+@contextmanager
+def _style() -> Iterator[None]:
+    """Matplotlib's own defaults with `STYLE`. A user's matplotlibrc may ask for what is not installed, as LaTeX."""
+    import matplotlib.style  # slow to import
+
+    with _STYLING, matplotlib.style.context(["default", STYLE]):
+        yield
 
 
 def log_scale(axes: Any, which: str) -> None:
@@ -84,16 +108,20 @@ def log_scale(axes: Any, which: str) -> None:
 
 
 def band(axes: Any, x: Any, low: Any, high: Any, method: str) -> None:
+    """Shade the range from `low` to `high` in a method's colour."""
     axes.fill_between(x, low, high, color=colour(method), alpha=0.2, linewidth=0)
 
 
 def learning_curve(curve: pd.DataFrame, method: str) -> Any:
+    """The validation cost over the training time, and the failures if there are any."""
     fails = bool(curve["failure_rate"].any())
-    figure, axes = new_figure(1 + fails, 3.2 + 1.4 * fails, sharex=True, squeeze=False)
-    axes[0, 0].plot(curve["seconds"], curve["validation_cost"], "o-", color=colour(method), markersize=3)
+    rows, height = (2, 4.6) if fails else (1, 3.2)
+    figure, axes = new_figure(rows, height, sharex=True, squeeze=False)
+    line = {"marker": "o", "color": colour(method), "markersize": 3}
+    axes[0, 0].plot(curve["seconds"], curve["validation_cost"], **line)
     axes[0, 0].set(ylabel="Mean validation cost", title=f"Learning curve of {method}")
     if fails:
-        axes[1, 0].plot(curve["seconds"], 100 * curve["failure_rate"], "o-", color=colour(method), markersize=3)
+        axes[1, 0].plot(curve["seconds"], 100 * curve["failure_rate"], **line)
         axes[1, 0].set(ylabel="Failed episodes (%)")
     axes[-1, 0].set(xlabel="Training time (s)")
     return figure
@@ -124,5 +152,6 @@ def cost_by_method(results: Any) -> Any:
 
 
 def _short(number: float) -> str:
-    decimals = 0 if abs(number) >= 1000 else 2 if abs(number) >= 1 else 3
-    return "" if np.isnan(number) else f"{number:z,.{decimals}f}"
+    if np.isnan(number):
+        return ""
+    return f"{number:z,.0f}" if abs(number) >= 1000 else f"{number:z.4g}"

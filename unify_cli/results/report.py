@@ -3,6 +3,7 @@
 import base64
 import html
 import textwrap
+from collections.abc import Callable
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from unify_cli.results import plots, tables
-from unify_cli.results.comparison import WITH_INTERVAL, Setting, compare_settings, gather
+from unify_cli.results.comparison import Setting, compare_settings, gather, own_metrics
 from unify_cli.results.folder import write_derived
 
 MOST_CURVES = 12
@@ -19,7 +20,8 @@ NOTES = (
     "Figures are means over seeds, with 95% intervals over the seeds. The best setting is the one with the lowest "
     "validation cost among those of the same task, which is the same problem and instances.",
     "A paired difference is the setting's cost less the baseline's on the same test instances (expected cost where "
-    "it is known), with a 95% interval over the instances. Below zero, the setting is cheaper.",
+    "it is known), with a 95% interval over the instances, or over blocks of them where one hands its state to the "
+    "next. Below zero, the setting is cheaper.",
 )
 PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -39,7 +41,7 @@ def write(root: Path, target: Path) -> str:
     """Writes the report's files, and returns it as text."""
     settings, problems = gather(root)
     table = compare_settings(settings)
-    overview, paired = _overview(table), _paired(table)
+    overview, paired = _overview(table, own_metrics(settings)), _paired(table)
     parts = [("Settings", overview, [NOTES[0], *problems])]
     if len(paired.columns) > 1:
         parts.append(("Paired differences", paired, [NOTES[1]]))
@@ -50,15 +52,14 @@ def write(root: Path, target: Path) -> str:
             *(f"<p>{html.escape(note)}</p>" for note in notes),
         ]
     for task, rows in table[table["seeds"] > 0].groupby("task"):
-        body.append(f"<h2>Plots{f' of task {task}' * (table['task'].nunique() > 1)}</h2>")
+        body.append(f"<h2>Plots of task {task}</h2>" if table["task"].nunique() > 1 else "<h2>Plots</h2>")
         best_first = rows.sort_values("validation_cost")["setting"][:MOST_CURVES]
         curves = [s for s in settings if s.label in set(best_first) and s.trainer and "evaluated" not in s.request]
         draws = {"Test cost by setting": partial(_draw_costs, rows)}
         if curves:
             draws["Learning curves"] = partial(_draw_curves, curves)
         for title, draw in draws.items():
-            image = base64.b64encode(plots.render(draw)["png"]).decode()
-            body.append(f'<img alt="{title}" src="data:image/png;base64,{image}">')
+            body.append(_image(title, draw))
     files = {
         "report.csv": tables.to_csv(table),
         "report.md": "\n".join(f"## {title}\n\n{tables.to_markdown(part, notes)}" for title, part, notes in parts),
@@ -70,6 +71,14 @@ def write(root: Path, target: Path) -> str:
     return "\n".join([*text, *problems, f"The report is in {target / 'report.html'}, and as .csv, .md and .tex"])
 
 
+def _image(title: str, draw: Callable[[], Any]) -> str:
+    try:
+        image = base64.b64encode(plots.render(draw)["png"]).decode()
+    except Exception as error:  # whatever stops a drawing, the tables stand
+        return f"<p>{title} could not be drawn: {html.escape(str(error))}</p>"
+    return f'<img alt="{title}" src="data:image/png;base64,{image}">'
+
+
 def _with_interval(table: pd.DataFrame, column: str) -> list[str]:
     halves = table[f"{column}_high"] - table[column]
     return [
@@ -78,16 +87,18 @@ def _with_interval(table: pd.DataFrame, column: str) -> list[str]:
     ]
 
 
-def _overview(table: pd.DataFrame) -> pd.DataFrame:
-    columns = {"setting": table["setting"]} | ({"task": table["task"]} if table["task"].nunique() > 1 else {})
-    columns |= {"best": table["best"].map({True: "best", False: ""}), "seeds": table["seeds"]}
-    columns |= {"missing_seeds": table["missing_seeds"]} if table["missing_seeds"].any() else {}
-    columns |= {"validation_cost": table["validation_cost"]}
-    columns |= {
-        name: _with_interval(table, name) for name in WITH_INTERVAL if name in table and table[name].notna().any()
-    }
-    columns |= {"failed": table["failed"]} if table["failed"].any() else {}
-    return pd.DataFrame(columns | {name: table[name] for name in ("train_seconds", "decide_ms")})
+def _overview(table: pd.DataFrame, own_metrics: list[str]) -> pd.DataFrame:
+    """The columns worth showing. report.csv has them all."""
+    shown = table[["setting", "task", "best", "seeds", "missing_seeds", "validation_cost"]].copy()
+    shown["best"] = table["best"].map({True: "best", False: ""})
+    for name in ("mean_cost", "tail_cost", "gap", *own_metrics):
+        if name in table and table[name].notna().any():
+            shown[name] = _with_interval(table, name) if f"{name}_high" in table else table[name]
+    for name in ("failed", "train_seconds", "decide_ms"):
+        shown[name] = table[name]
+    needed = {"task": table["task"].nunique() > 1, "missing_seeds": table["missing_seeds"].any()}
+    needed["failed"] = table["failed"].any()
+    return shown.drop(columns=[name for name, is_needed in needed.items() if not is_needed])
 
 
 def _paired(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,6 @@
-"""The tables of one run. A use case's `report` adds to them."""
+"""The tables and plots of one run. A use case's `report` adds to them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unify_cli.arrays import Array
+from unify_cli.arrays import Array, tail_mean
 from unify_cli.problem import Problem
 from unify_cli.results import plots
+from unify_cli.results.statistics import Paired, blocks_of, compare, paired
+from unify_cli.results.trajectories import draw_trajectories
 from unify_cli.simulation import Rollout
 
 Draw = Callable[[], Any]  # makes a matplotlib figure
+TAIL = 0.1  # the share of instances in `tail_cost`
+PRINTED = ("method", "instances", "mean_cost", "tail_cost", "ratio", "gap", "failed", "train_seconds", "decide_ms")
 
 
 @dataclass
@@ -27,27 +31,43 @@ class Findings:
 
 
 class Results:
-    def __init__(self, problem: Problem, method: str, rollouts: dict[str, Rollout], shown: list[str]) -> None:
-        """`rollouts` may hold references that are not `shown`. Each covers the first so many test instances."""
-        self.problem, self.method, self.rollouts, self.shown = problem, method, rollouts, shown
+    """What a run found: a row of `summary` for each method, and a row of `costs` for each method and instance."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        method: str,
+        rollouts: dict[str, Rollout],
+        shown: list[str],
+        bounds: Sequence[str] = ("oracle",),
+        tail: float = TAIL,
+    ) -> None:
+        """`rollouts` may hold references that are not `shown`. Each covers the first so many test instances.
+
+        `bounds` know what no policy can, so they are no rivals.
+        """
+        self.problem = problem
+        self.method = method
+        self.rollouts = rollouts
+        self.shown = shown
+        self.rivals = [name for name in shown if name != method and name not in bounds]
+        self.tail = tail
         self.instances = problem.split.test
-        self.notes = list(problem.notes)
+        # Intervals allow the instances of a block to depend on each other.
+        self.blocks = blocks_of([len(run) for run in self.instances.runs()])
         self.validation: dict[str, float] = {}
-        self.tables: dict[str, pd.DataFrame] = {}
-        self.figures: dict[str, Draw] = {"cost_by_method": partial(plots.cost_by_method, self)}
+
         self.costs = pd.concat([self._costs(name) for name in shown], ignore_index=True)
         self.summary = pd.DataFrame([self._summary(name) for name in shown])
-        self.printed = ["method", "instances", "mean_cost", "ratio", "gap", "failed", "train_seconds", "decide_ms"]
-        fewest = int(self.summary["instances"].min())
-        if fewest < len(self.instances) and "oracle" in rollouts:
-            oracle = self.cost("oracle")[:fewest]
-            self.add_column(f"gap_first_{fewest}", lambda name: compare(self.cost(name)[:fewest], oracle)["gap"])
-        for row in self.summary[self.summary["unproved"] > 0].itertuples():
-            bound = " Its cost is the proved lower bound." if row.method == "oracle" else ""
-            self.notes.append(
-                f"{row.method}: {row.unproved} solves reached the time limit, with an optimality gap of "
-                f"{100 * row.optimality_gap:.2g}% of the cost.{bound}"
-            )
+        self.printed = list(PRINTED)  # the columns that the terminal shows
+        self.notes = list(problem.notes)
+        self.tables: dict[str, pd.DataFrame] = {}  # written as NAME.csv
+        self.files: dict[str, Callable[[], str]] = {}  # further text files, by their whole name
+        self.figures: dict[str, Draw] = {"cost_by_method": partial(plots.cost_by_method, self)}
+        if not problem.one_stage:
+            self.figures["trajectories"] = partial(draw_trajectories, self)
+        self._compare_on_fewest()
+        self._note_unproved()
 
     def cost(self, method: str) -> Array:
         """By instance; NaN where the method failed. The oracle's stays a bound even when it is unproved."""
@@ -55,18 +75,56 @@ class Results:
         return result.cost - result.gap if method == "oracle" else result.cost
 
     def add_column(self, name: str, value: Callable[[str], float], after: str = "gap") -> None:
-        """A figure for each shown method, in the summary and in the terminal."""
+        """A metric: `value(method)` for each method, in the summary, the terminal and the report of many runs."""
         self.summary[name] = [value(method) for method in self.shown]
-        self.printed.insert(self.printed.index(after) + 1, name)
+        place = self.printed.index(after) + 1 if after in self.printed else len(self.printed)
+        self.printed.insert(place, name)
+
+    def paired(self, method: str, baseline: str) -> Paired:
+        """One method's cost less another's, with its 95% interval. `unify report` gives the same one."""
+        hidden = [self._costs(name) for name in (method, baseline) if name not in self.shown]
+        costs = pd.concat([self.costs[self._costs(self.method).columns], *hidden]) if hidden else self.costs
+        return paired([costs], method, baseline, self.blocks)
+
+    def best_rival(self) -> str | None:
+        """The baseline that does best against the policy, among those that fail least often."""
+        failures = {name: float(self.rollouts[name].failed.mean()) for name in self.rivals}
+        comparisons = [self.paired(self.method, name) for name in self.rivals]
+        ranked = [(failures[each.baseline], -each.mean, each.baseline) for each in comparisons if each.count]
+        return min(ranked, key=lambda entry: entry[:2])[2] if ranked else None
+
+    def conclude(self) -> None:
+        """Add the use case's own results, and then the comparisons and the verdict."""
+        if self.problem.report is not None:
+            self.problem.report(self)
+        best = self.best_rival()
+        if best is None:
+            return
+        comparisons = pd.DataFrame([vars(self.paired(self.method, name)) for name in self.rivals])
+        comparisons = comparisons.rename(columns={"mean": "difference", "count": "instances"})
+        self.tables["comparisons"] = comparisons.assign(best=comparisons["baseline"] == best)
+        verdict = f"The best baseline is {best}. {self.paired(self.method, best).verdict}"
+        if failed := int(self.rollouts[self.method].failed.sum()):
+            verdict += f" That leaves out {failed} on which {self.method} failed."
+        self.notes.append(verdict)
 
     def _costs(self, method: str) -> pd.DataFrame:
         result = self.rollouts[method]
-        columns = {"method": method, "instance": self.instances.names[: len(result.cost)], "cost": self.cost(method)}
-        return pd.DataFrame(columns | {"feasible": ~result.failed, "unproved": result.unproved})
+        return pd.DataFrame(
+            {
+                "method": method,
+                "instance": self.instances.names[: len(result.cost)],
+                "cost": self.cost(method),
+                "feasible": ~result.failed,
+                "unproved": result.unproved,
+            }
+        )
 
     def _summary(self, method: str) -> dict[str, Any]:
         result, cost = self.rollouts[method], self.cost(method)
         oracle = self.cost("oracle")[: len(cost)] if "oracle" in self.rollouts else np.full(len(cost), np.nan)
+        finished = cost[~result.failed]
+        size = np.nansum(abs(cost))
         return {
             "method": method,
             "instances": len(cost),
@@ -74,30 +132,25 @@ class Results:
             "train_seconds": result.train_seconds,
             "decide_ms": 1000 * result.seconds / len(cost),
             "unproved": int(result.unproved.sum()),
-            "optimality_gap": result.gap.sum() / max(np.nansum(abs(cost)), 1e-12),
+            "optimality_gap": result.gap.sum() / size if size else 0.0,
+            "tail_cost": tail_mean(finished, self.tail) if len(finished) else np.nan,
         }
 
+    def _compare_on_fewest(self) -> None:
+        """Where a slow method was scored on the first instances only, add every method's figure on those."""
+        fewest = int(self.summary["instances"].min())
+        if fewest == len(self.instances):
+            return
+        if "oracle" in self.rollouts and (self.cost("oracle")[:fewest] > 0).all():
+            oracle = self.cost("oracle")[:fewest]
+            self.add_column(f"gap_first_{fewest}", lambda name: compare(self.cost(name)[:fewest], oracle)["gap"])
+        else:
+            self.add_column(f"cost_first_{fewest}", lambda name: pd.Series(self.cost(name)[:fewest]).mean())
 
-def compare(cost: Array, oracle: Array) -> dict[str, float]:
-    """A failed episode is counted, and enters no mean."""
-    done = ~np.isnan(cost)
-    cost, oracle = cost[done], oracle[done]
-    comparable = done.any() and (oracle > 0).all()
-    return {
-        "mean_cost": cost.mean() if done.any() else np.nan,
-        "ratio": cost.mean() / oracle.mean() if comparable else np.nan,
-        "gap": ((cost - oracle) / oracle).mean() if comparable else np.nan,
-        "failed": int((~done).sum()),
-    }
-
-
-def interval(values: Array) -> tuple[float, float, float]:
-    """The mean and its 95% t interval, which one value does not have. NaNs are left out."""
-    from scipy.special import stdtrit
-
-    values = np.asarray(values, float)
-    values = values[~np.isnan(values)]
-    if len(values) < 2:
-        return (float(values[0]) if len(values) else np.nan), np.nan, np.nan
-    half = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values))
-    return float(values.mean()), float(values.mean() - half), float(values.mean() + half)
+    def _note_unproved(self) -> None:
+        for row in self.summary[self.summary["unproved"] > 0].itertuples():
+            bound = " Its cost is the proved lower bound." if row.method == "oracle" else ""
+            self.notes.append(
+                f"{row.method}: {row.unproved} solves reached the time limit, with an optimality gap of "
+                f"{100 * row.optimality_gap:.2g}% of the cost.{bound}"
+            )

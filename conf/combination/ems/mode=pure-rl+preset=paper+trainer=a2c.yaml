@@ -1,0 +1,4 @@
+# @package _global_
+trainer:
+  steps: 499200  # 52 epochs
+  checks: 52

@@ -1,0 +1,5 @@
+# @package _global_
+trainer:
+  steps: 4000000
+  pairs: 64
+  episodes: 2

@@ -1,0 +1,2 @@
+# @package _global_
+baselines: [myopic, no-battery, constant, oracle]  # without the slow ones

@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /trainer: es
+
+baselines: [myopic, no-battery, constant, pto, tuning, oracle]

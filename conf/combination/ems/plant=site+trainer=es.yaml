@@ -1,0 +1,6 @@
+# @package _global_
+plant:
+  tranches: 1  # trainers that learn by trial do better with one virtual value than with twenty
+trainer:
+  steps: 2500000
+  checks: 10

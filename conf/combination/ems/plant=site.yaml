@@ -1,0 +1,2 @@
+# @package _global_
+baselines: [no-battery, self-consumption, constant, pto, oracle]

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /mode: all-at-once
+
+scenarios: 100
+baselines: [quantile, pto, saa, oracle]

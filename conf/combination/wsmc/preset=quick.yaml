@@ -1,0 +1,3 @@
+# @package _global_
+data:
+  test_instances: 20

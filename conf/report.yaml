@@ -1,2 +1,0 @@
-# unify report takes dir=DIR, and optionally output_dir=DIR.
-{}

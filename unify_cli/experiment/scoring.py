@@ -1,0 +1,87 @@
+"""Step 4, score: the policy and the baselines on the same test instances."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from unify_cli.arrays import Array
+from unify_cli.experiment.cache import cached
+from unify_cli.experiment.curves import add_equal_time, add_learning_curve
+from unify_cli.experiment.experiment import Experiment
+from unify_cli.experiment.fitting import History
+from unify_cli.experiment.identity import Identity
+from unify_cli.instances import Instances
+from unify_cli.policies.oracle import check_bound
+from unify_cli.policies.saved import Saved
+from unify_cli.results.results import Results
+from unify_cli.simulation import Policy, Rollout, evaluate
+
+
+def score(
+    experiment: Experiment,
+    identity: Identity,
+    saved: Saved,
+    history: History | None = None,
+    show: bool = False,
+    others: Mapping[str, Policy] | None = None,
+) -> Results:
+    """The results so far: `conclude()` adds the use case's own. `others` are further policies for the table."""
+    problem, run = experiment.problem, experiment.run
+    policy = saved.policy(problem, run.solver)
+    own = _roll(experiment, run.mode, policy, problem.split.test, show)
+    rollouts: dict[str, Rollout] = {run.mode: replace(own, train_seconds=saved.train_seconds)}
+
+    others = dict(others or {})
+    baselines = experiment.baselines | experiment.references
+    for name, other in others.items():
+        rollouts[name] = _fit_and_roll(experiment, name, other, show)
+    for name, baseline in baselines.items():
+        rollouts[name] = cached(experiment, identity, name, partial(_fit_and_roll, experiment, name, baseline, show))
+    check_bound(problem.split.test, rollouts)
+
+    shown = [run.mode, *others, *experiment.baselines]
+    bounds = [name for name, baseline in (baselines | others).items() if baseline.clairvoyant]
+    results = Results(problem, run.mode, rollouts, shown, bounds)
+    results.notes += experiment.left_out
+    if fallback := saved.members.get("", {}).get("network:fallback"):
+        results.notes.append(f"Training did not beat {fallback} on the validation instances, so that is the policy.")
+    if "pto" in rollouts and not problem.one_stage and (run.scenarios or 1) > 1:
+        results.notes.append("Over several stages pto plans on the forecast alone, so scenarios applies to saa only.")
+    if history is not None:
+        results.validation = validation_figures(experiment, saved, history)
+        add_learning_curve(results, history, saved.train_seconds)
+        if history.trainings and {"tuning", "oracle"} <= rollouts.keys():
+            add_equal_time(results, history, run.solver)
+    return results
+
+
+def validation_figures(experiment: Experiment, saved: Saved, history: History) -> dict[str, float]:
+    """The policy's mean cost and failure rate on the validation instances."""
+    costs: Array
+    if history.trainings:
+        costs = np.concatenate([training.best.costs for training in history.trainings.values() if training.best])
+    else:
+        policy = saved.policy(experiment.problem, experiment.run.solver)
+        costs = _roll(experiment, "validation", policy, experiment.problem.split.validation, show=False).cost
+    return {"cost": float(pd.Series(costs).mean()), "failure_rate": float(np.isnan(costs).mean())}
+
+
+def _fit_and_roll(experiment: Experiment, name: str, baseline: Policy, show: bool) -> Rollout:
+    started = time.process_time()
+    baseline.fit()
+    seconds = time.process_time() - started
+    test, most = experiment.problem.split.test, experiment.run.tuning.instances
+    if name == "tuning" and most != "all":
+        test = test[:most]
+    return replace(_roll(experiment, name, baseline, test, show), train_seconds=seconds)
+
+
+def _roll(experiment: Experiment, name: str, policy: Policy, instances: Instances, show: bool) -> Rollout:
+    run = experiment.run
+    with tqdm(total=len(instances), desc=name, unit=" instances", disable=not show, delay=1, mininterval=0.5) as bar:
+        return evaluate(experiment.problem, policy, instances, run.solver, run.workers, bar.update)
