@@ -5,9 +5,9 @@ from unify_cli.policies.context import Context
 from unify_cli.policies.one_stage import HistoryPlanner, OneStagePlanner
 from unify_cli.policies.planner import Planner
 from unify_cli.policies.rolling import RollingPlanner
+from unify_cli.policies.rolling_scenarios import ScenarioPlanner
 
 HISTORY_SCENARIOS = 100
-ROLLING_SCENARIOS = 4
 
 
 def make_planner(name: str, context: Context, fitted: Arrays | None = None) -> Planner:
@@ -19,4 +19,4 @@ def make_planner(name: str, context: Context, fitted: Arrays | None = None) -> P
         return HistoryPlanner(context, name, scenarios or HISTORY_SCENARIOS, fitted)
     if name == "pto":
         return RollingPlanner(context, name, None, fitted)
-    return RollingPlanner(context, name, scenarios or ROLLING_SCENARIOS, fitted)
+    return ScenarioPlanner(context, name, scenarios, fitted)
