@@ -14,6 +14,7 @@ seed: 0  # of training; data.seed drives the data
 budget: 1.0  # multiplies trainer.steps
 scenarios: null  # of pto and saa; by default each has its own count
 baselines: null  # by default, the usual ones that apply to the problem
+baseline_seconds: 20  # for each of oracle, pto, saa and sddp over several stages, unless you list the baselines
 start_from: null  # a run whose policy training goes on from
 
 # These change no result.

@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
@@ -28,6 +28,8 @@ class Policy:
     clairvoyant = False  # `start` gets the outcomes too
     memoryless = False  # it keeps nothing from step to step, so it can be asked what it would do in another case
     chunk: int | None = None  # episodes per task, where deciding is slow enough to spread over the cores
+    notes: Sequence[str] = ()  # what `fit` found that a run should print
+    figures: Mapping[str, float] = {}  # and what it should add to the summary, by column
 
     def fit(self) -> None:
         """Learn from the training instances. Refusals belong in the constructor, which runs before any work."""
@@ -45,6 +47,8 @@ class Rollout:
     steps: Arrays = field(default_factory=dict)  # [instances, steps, ...]; NaN where no step was made
     seconds: float = 0.0  # processor time, as on one core
     train_seconds: float = 0.0
+    notes: list[str] = field(default_factory=list)  # the policy's
+    figures: dict[str, float] = field(default_factory=dict)
 
     @property
     def failed(self) -> Array:

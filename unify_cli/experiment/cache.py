@@ -28,12 +28,11 @@ def cached(experiment: Experiment, identity: Identity, name: str, compute: Calla
     # Only a compiled stage in a use case's file can be told apart from every other.
     if not run.cache or experiment.config.use_case is None or problem.plain.program is None:
         return compute()
-    unrelated = [*FIXED_IN_TRAINING, "baselines"]
-    if name != "tuning":
-        unrelated.append("tuning")
+    unrelated = [*FIXED_IN_TRAINING, "baselines", "baseline_seconds"]
+    unrelated += [group for group in ("tuning", "sddp") if group != name]
     if name not in ("pto", "saa", *problem.baselines):
         unrelated.append("scenarios")
-    key = digest(name, identity.without(*unrelated), _code_hash())
+    key = digest(name, experiment.seconds_for(name), identity.without(*unrelated), _code_hash())
     path = (run.cache_dir or user_cache_path("unify")) / f"{key[:32]}.npz"
 
     with ExitStack() as stack:

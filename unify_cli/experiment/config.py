@@ -12,10 +12,10 @@ from unify_cli.experiment.composition import ROOT, Composed, compose, is_group
 from unify_cli.experiment.keys import Keys, below, flatten, group_of, nest
 from unify_cli.experiment.use_case import UseCase, variant, variants
 from unify_cli.optimization.highs import Limits
-from unify_cli.policies.context import TuningSettings
+from unify_cli.policies.context import SddpSettings, TuningSettings
 from unify_cli.policies.network import ModelSettings
 from unify_cli.policies.saved import Saved
-from unify_cli.settings import Count, Location, Seed, Settings, parse
+from unify_cli.settings import Count, Location, Positive, Seed, Settings, parse
 from unify_cli.split import Data
 from unify_cli.training.env import Reward
 
@@ -36,12 +36,14 @@ class Run(Settings):
     budget: Annotated[float, Field(gt=0, le=10_000)]
     scenarios: Annotated[int, Field(ge=1, le=MOST_SCENARIOS)] | None
     baselines: list[str] | None
+    baseline_seconds: Positive | None
     start_from: Location | None
 
     model: ModelSettings
     reward: Reward = Field(default_factory=Reward.default)
     solver: Limits = Field(default_factory=Limits.default)
     tuning: TuningSettings = Field(default_factory=TuningSettings.default)
+    sddp: SddpSettings = Field(default_factory=SddpSettings.default)
 
     output_dir: Location | None
     workers: Count | None

@@ -11,7 +11,7 @@ from typing import Any
 from unify_cli.errors import InputError, Unsupported
 from unify_cli.experiment.config import INCIDENTAL, MOST_SCENARIOS, Config, resolve
 from unify_cli.experiment.keys import flatten
-from unify_cli.experiment.methods import BASELINES, default_baselines, default_trainer
+from unify_cli.experiment.methods import BASELINES, SLOW_BASELINES, default_baselines, default_trainer
 from unify_cli.instances import Instances
 from unify_cli.policies.context import Context
 from unify_cli.policies.learned import Mode
@@ -83,7 +83,8 @@ class Experiment:
     @property
     def context(self) -> Context:
         """What the planning modes and the baselines are built from."""
-        return Context(self.problem, self.run.solver, self.run.seed, self.run.scenarios, self.run.tuning)
+        run = self.run
+        return Context(self.problem, run.solver, run.seed, run.scenarios, run.tuning, run.sddp)
 
     @cached_property
     def mode(self) -> Mode:
@@ -136,6 +137,14 @@ class Experiment:
                 raise InputError(f"The baseline {name} needs from 1 to {MOST_SCENARIOS:,} scenarios.")
             name, context = kind, replace(context, scenarios=int(count))
         return choose("baselines", name, {**BASELINES, **self.problem.baselines})(context)
+
+    def seconds_for(self, baseline: str) -> float | None:
+        """The time that this baseline gets for the test instances, or None if it is scored on them all."""
+        given = self.config.given
+        wants_all = "baselines" in given and "baseline_seconds" not in given
+        if wants_all or self.problem.one_stage or baseline.partition("-")[0] not in SLOW_BASELINES:
+            return None
+        return self.run.baseline_seconds
 
     def settings(self) -> dict[str, Any]:
         """Every key that bears on the results, with the trainer and the baselines as they were chosen."""

@@ -7,6 +7,7 @@ from unify_cli.policies.context import Context
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.oracle import Oracle
 from unify_cli.policies.planning import make_planner
+from unify_cli.policies.sddp import SddpPolicy
 from unify_cli.policies.simple import Constant, Myopic
 from unify_cli.policies.tuning import Tuning
 from unify_cli.problem import Problem
@@ -21,12 +22,16 @@ BASELINES: dict[str, Callable[[Context], Policy]] = {
     "tuning": Tuning,
     "pto": partial(make_planner, "pto"),
     "saa": partial(make_planner, "saa"),
+    "sddp": SddpPolicy,
 }
+SLOW_BASELINES = ("oracle", "pto", "saa", "sddp")  # over several stages, `baseline_seconds` limits their time
 
 
 def default_baselines(problem: Problem) -> list[str]:
     """The baselines to try. Those that cannot serve the problem are left out later."""
-    return ["oracle", "myopic", "pto"]
+    if problem.one_stage:
+        return ["oracle", "myopic", "pto"]
+    return ["oracle", "myopic", "pto", "saa", "sddp"]
 
 
 def default_trainer(mode: Mode, trainers: Mapping[str, type[Trainer]]) -> str:

@@ -10,11 +10,13 @@ import pandas as pd
 from tqdm import tqdm
 
 from unify_cli.arrays import Array
+from unify_cli.errors import InfeasibleStage, Unsupported
 from unify_cli.experiment.cache import cached
 from unify_cli.experiment.curves import add_equal_time, add_learning_curve
 from unify_cli.experiment.experiment import Experiment
 from unify_cli.experiment.fitting import History
 from unify_cli.experiment.identity import Identity
+from unify_cli.experiment.time_budget import within
 from unify_cli.instances import Instances
 from unify_cli.policies.oracle import check_bound
 from unify_cli.policies.saved import Saved
@@ -40,14 +42,22 @@ def score(
     baselines = experiment.baselines | experiment.references
     for name, other in others.items():
         rollouts[name] = _fit_and_roll(experiment, name, other, show)
+    left_out = list(experiment.left_out)
     for name, baseline in baselines.items():
-        rollouts[name] = cached(experiment, identity, name, partial(_fit_and_roll, experiment, name, baseline, show))
+        compute = partial(_fit_and_roll, experiment, name, baseline, show)
+        try:
+            rollouts[name] = cached(experiment, identity, name, compute)
+        except (Unsupported, InfeasibleStage) as reason:
+            # A baseline that nobody asked for must not cost the run its results.
+            if "baselines" in experiment.config.given and name in experiment.baselines:
+                raise
+            left_out.append(f"Left out {name}: {reason}")
     check_bound(problem.split.test, rollouts)
 
-    shown = [run.mode, *others, *experiment.baselines]
+    shown = [run.mode, *others, *(name for name in experiment.baselines if name in rollouts)]
     bounds = [name for name, baseline in (baselines | others).items() if baseline.clairvoyant]
     results = Results(problem, run.mode, rollouts, shown, bounds)
-    results.notes += experiment.left_out
+    results.notes += left_out
     if fallback := saved.members.get("", {}).get("network:fallback"):
         results.notes.append(f"Training did not beat {fallback} on the validation instances, so that is the policy.")
     if "pto" in rollouts and not problem.one_stage and (run.scenarios or 1) > 1:
@@ -78,10 +88,17 @@ def _fit_and_roll(experiment: Experiment, name: str, baseline: Policy, show: boo
     test, most = experiment.problem.split.test, experiment.run.tuning.instances
     if name == "tuning" and most != "all":
         test = test[:most]
-    return replace(_roll(experiment, name, baseline, test, show), train_seconds=seconds)
+    budget, notes = experiment.seconds_for(name), list(baseline.notes)
+    result = _roll(experiment, name, baseline, test, show, budget)
+    if len(result.cost) < len(test):
+        notes.append(f"{name} had time for the first {len(result.cost)} instances, with baseline_seconds={budget:g}.")
+    return replace(result, train_seconds=seconds, notes=notes, figures=dict(baseline.figures))
 
 
-def _roll(experiment: Experiment, name: str, policy: Policy, instances: Instances, show: bool) -> Rollout:
+def _roll(
+    experiment: Experiment, name: str, policy: Policy, instances: Instances, show: bool, seconds: float | None = None
+) -> Rollout:
     run = experiment.run
     with tqdm(total=len(instances), desc=name, unit=" instances", disable=not show, delay=1, mininterval=0.5) as bar:
-        return evaluate(experiment.problem, policy, instances, run.solver, run.workers, bar.update)
+        roll = partial(evaluate, experiment.problem, limits=run.solver, workers=run.workers, progress=bar.update)
+        return roll(policy, instances) if seconds is None else within(seconds, policy, instances, roll)

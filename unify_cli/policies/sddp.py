@@ -21,7 +21,7 @@ from unify_cli.policies.context import Context, SddpSettings
 from unify_cli.simulation import Decide, Policy
 
 FEWEST_ITERATIONS = 100  # before a bound that has stopped rising ends the search
-STALLED = 1e-5  # the bound's relative rise over the latter half of the iterations
+STALLED = 2e-4  # the bound's relative rise over the latter half of the iterations
 FEWEST_SEEN = 8  # scenarios of what is seen, beside those of unseen outcomes
 
 

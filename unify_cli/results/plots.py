@@ -133,7 +133,9 @@ def cost_by_method(results: Any) -> Any:
     means, labels = [], []
     for method in results.shown:
         cost = results.cost(method)
-        means.append(pd.Series(cost - (results.cost("oracle")[: len(cost)] if has_oracle else 0)).mean())
+        oracle = results.cost("oracle") if has_oracle else np.zeros(len(cost))
+        cost = cost[: len(oracle)]
+        means.append(pd.Series(cost - oracle[: len(cost)]).mean())
         remarks = [f"first {len(cost)}"] if len(cost) < len(results.instances) else []
         if failed := np.isnan(cost).sum():
             remarks.append(f"{failed} failed")

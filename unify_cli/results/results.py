@@ -68,6 +68,7 @@ class Results:
             self.figures["trajectories"] = partial(draw_trajectories, self)
         self._compare_on_fewest()
         self._note_unproved()
+        self._add_what_methods_found()
 
     def cost(self, method: str) -> Array:
         """By instance; NaN where the method failed. The oracle's stays a bound even when it is unproved."""
@@ -146,6 +147,12 @@ class Results:
             self.add_column(f"gap_first_{fewest}", lambda name: compare(self.cost(name)[:fewest], oracle)["gap"])
         else:
             self.add_column(f"cost_first_{fewest}", lambda name: pd.Series(self.cost(name)[:fewest]).mean())
+
+    def _add_what_methods_found(self) -> None:
+        found = {name: self.rollouts[name].figures for name in self.shown}
+        for column in dict.fromkeys(column for figures in found.values() for column in figures):
+            self.summary[column] = [figures.get(column, np.nan) for figures in found.values()]
+        self.notes += [note for result in self.rollouts.values() for note in result.notes]
 
     def _note_unproved(self) -> None:
         for row in self.summary[self.summary["unproved"] > 0].itertuples():

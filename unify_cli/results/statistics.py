@@ -13,14 +13,17 @@ FEWEST_BLOCKS = 5
 
 
 def compare(cost: Array, oracle: Array) -> dict[str, float]:
-    """A method's mean cost, and how far it lies above the oracle. A failed episode is counted, and enters no mean."""
+    """A method's mean cost, and how far it lies above the oracle. A failed episode is counted, and enters no mean.
+
+    The ratio and the gap cover the first instances that both were scored on.
+    """
     done = ~np.isnan(cost)
-    cost, oracle = cost[done], oracle[done]
-    comparable = done.any() and (oracle > 0).all()
+    both = np.flatnonzero(done[: len(oracle)])
+    comparable = len(both) and (oracle[both] > 0).all()
     return {
-        "mean_cost": cost.mean() if done.any() else np.nan,
-        "ratio": cost.mean() / oracle.mean() if comparable else np.nan,
-        "gap": ((cost - oracle) / oracle).mean() if comparable else np.nan,
+        "mean_cost": cost[done].mean() if done.any() else np.nan,
+        "ratio": cost[both].mean() / oracle[both].mean() if comparable else np.nan,
+        "gap": (cost[both] / oracle[both] - 1).mean() if comparable else np.nan,
         "failed": int((~done).sum()),
     }
 

@@ -1,0 +1,2 @@
+# @package _global_
+baseline_seconds: null  # a bill needs every day
