@@ -125,9 +125,15 @@ def refuse(problem: Problem, instances: Instances, view: View, status: Array, gi
 
 
 def rollout(
-    problem: Problem, model: StageModel, policy: Policy, instances: Instances, record: bool = True, first_step: int = 0
+    problem: Problem,
+    model: StageModel,
+    policy: Policy,
+    instances: Instances,
+    record: bool = True,
+    first_step: int = 0,
+    most_steps: int | None = None,
 ) -> Rollout:
-    """All runs of instances advance together, each on its own lane of one batch."""
+    """All runs of instances advance together, each on its own lane of one batch, to their ends or for `most_steps`."""
     started = time.thread_time()
     if problem.deploy is not None and not policy.clairvoyant:
         policy = problem.deploy(policy)
@@ -137,7 +143,9 @@ def rollout(
     continues = np.append(instances.follows[1:], False)
     rows = (~instances.follows).nonzero()[0]
     step, state = np.full(len(rows), first_step), problem.initial_state(len(rows))
-    while len(rows):
+    steps_made = 0
+    while len(rows) and steps_made != most_steps:
+        steps_made += 1
         view = problem.view(instances, rows, step, state)
         decision, cost, state = carry_out(problem, model, instances, view, decide(view), policy.may_fail)
         failed = decision.status > Status.UNPROVED

@@ -60,9 +60,9 @@ class Decider:
         names = self.problem.plain.controls if self.problem.hidden else decision.values
         return {name.removeprefix(NEXT): decision.values[name] for name in names}
 
-    def plan(self, instances: Instances, step: int = 0) -> Rollout:
-        """Every step from `step` on, from the initial state, if the instances' outcomes came true."""
-        return rollout(self.problem, self._model({}), self.policy, instances, first_step=step)
+    def plan(self, instances: Instances, step: int = 0, most_steps: int | None = None) -> Rollout:
+        """The steps from `step` on, from the initial state, if the instances' outcomes came true."""
+        return rollout(self.problem, self._model({}), self.policy, instances, first_step=step, most_steps=most_steps)
 
     def _model(self, inputs: Arrays) -> StageModel:
         """A model for one call, so that no decision depends on an earlier one or on another thread."""
