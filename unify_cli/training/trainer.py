@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
 
@@ -116,9 +116,17 @@ class Training:
         self._cleanup = ExitStack()
         self._isolated = False
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Give the caller's generators and threads back, if `new_module` took them."""
+        self._cleanup.close()
+        self._isolated = False
+
     def run(self) -> None:
         """Train. The policy to save is then in `best`."""
-        with self._cleanup:
+        with self:
             self.trainer.train(self)
         for network in self._simple_policies():
             checkpoint = self._score(self.trainer.steps, network)
