@@ -16,7 +16,7 @@ from unify_cli.arrays import Array, Arrays
 
 CURVES = 64
 CURVE_PENALTIES = np.logspace(4, -3, 8)
-LINEAR_PENALTIES = np.logspace(5, 0, 11)
+LINEAR_PENALTIES = np.logspace(5, 0, 6)
 NO_PENALTY = 1e-8  # only enough to keep equal features from making the system singular
 AMPLE_ROWS = 50  # for each feature; with fewer, the linear terms are penalised too
 MANY_OUTCOMES = 10  # from which they are searched for shapes that they share
@@ -58,9 +58,12 @@ class Regression:
         if kind == "mlp":
             return _fit_curved(features, outcomes)
         directions = np.zeros((width + 1, 0))
-        basis = _basis(features if kind == "linear" else np.zeros_like(features), directions)
+        basis = _basis(features, directions)
         size = _size(outcomes)
-        weights = size * _best_ridge(basis, outcomes / size, width)[0]
+        if kind == "linear":
+            weights = size * _best_ridge(basis, outcomes / size, width)[0]
+        else:
+            weights = np.vstack([outcomes.mean(axis=0), np.zeros((width, outcomes.shape[1]))])
         variance = np.zeros((3, outcomes.shape[1]))
         variance[0] = np.maximum(((outcomes - basis @ weights) ** 2).mean(axis=0), (1e-6 * size) ** 2)
         return Regression(directions, weights, variance)

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 FURTHEST_DOWN = 0.95  # at 1 the known costs would vanish, and beyond it they would change their sign
+MOST_FEATURES = 1000  # for the smoothing regression, whose time grows with their cube
 
 # rows -> the features and the costs to learn from
 Examples = Callable[[Array], tuple[Array, Array]]
@@ -69,7 +70,8 @@ class PerturbationGradient(Trainer):
 
         passes: list[Examples] = [lambda rows: (train.features[rows], train.outcomes[rows])]
         # Smoothing would take away the very tail that a risk objective is about.
-        if (self.smoothing or self.blending) and training.risk.weight == 0:
+        smoothing_helps = training.risk.weight == 0 and train.features.shape[1] <= MOST_FEATURES
+        if smoothing_helps and (self.smoothing or self.blending):
             passes.insert(0, smoothed_examples(train, self.smoothing, self.blending, training.rng))
         updates = math.ceil(self.steps / (2 * self.batch * len(passes)))
         steps = np.linspace(0, self.steps, len(passes) * updates + 1)[1:].round().astype(int)
