@@ -23,7 +23,8 @@ class Entry:
     label: str
     low: float
     high: float
-    is_bounded: bool  # False where `high` is only a guess
+    has_low: bool  # False where that end of the range is only a guess
+    has_high: bool
     whole: bool  # its value bends at whole numbers, since the data counts things
     item: int = -1  # where the states list like items: the one that it belongs to
 
@@ -64,10 +65,11 @@ class Entries:
                 chosen = np.ones(self.program.structure.columns) if self.phases is None else self.phases.is_late
                 movable = abs(self.program.readout[self.program.outputs.indices([NEXT + name])]) @ chosen > 0
             whole, items = self._counts_things(name), self._item_of_each(shape)
-            is_bounded = bool(np.isfinite(self.problem.state[name].high).all())
+            state = self.problem.state[name]
+            has_ends = bool(np.isfinite(state.low).all()), bool(np.isfinite(state.high).all())
             for index in movable.nonzero()[0].tolist():
                 label = _label(name, shape, index)
-                entries.append(Entry(name, index, label, low[index], high[index], is_bounded, whole, items[index]))
+                entries.append(Entry(name, index, label, low[index], high[index], *has_ends, whole, items[index]))
         return entries
 
     def _tenders(self) -> list[Entry]:
@@ -80,6 +82,7 @@ class Entries:
         lowest = _range(program.lower.slope[:columns], least, most)[0] + program.lower.constant[:columns]
         highest = _range(program.upper.slope[:columns], least, most)[1] + program.upper.constant[:columns]
         reach = (most - least)[program.inputs.indices([*self.problem.state, *self.problem.hidden])].max()
+        has_low, has_high = np.isfinite(_range(self.phases.tenders, lowest, highest))
         lowest = np.where(np.isfinite(lowest), lowest, np.minimum(highest, 0) - reach)
         highest = np.where(np.isfinite(highest), highest, np.maximum(lowest, 0) + reach)
         low, high = _range(self.phases.tenders, lowest, highest) + _range(self.phases.tender_offset, least, most)
@@ -92,7 +95,8 @@ class Entries:
             label = " + ".join(labels[column] for column in own[:3] if labels[column]) or f"tender {index}"
             if self.phases.tender_offset[[index]].nnz:
                 label = f"the state after {label}"
-            entries.append(Entry(None, index, label, low[index], high[index], False, whole, items[own].max()))
+            ends = low[index], high[index], has_low[index], has_high[index]
+            entries.append(Entry(None, index, label, *ends, whole, items[own].max()))
         return entries
 
     def _describe_columns(self, program: Program) -> tuple[list[str], Array]:

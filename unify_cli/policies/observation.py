@@ -14,9 +14,10 @@ from unify_cli.problem import Problem
 
 LEADS = (1, 2, 3, 4, 6, 8, 12, 16, 24)  # steps ahead at which a known input is shown
 WINDOWS = (6, 24)  # steps ahead over which its least, mean and most are shown
+USUAL_STEPS = 6  # ahead, over which each outcome's usual value is shown
 MEMORY = 8  # steps back over which outcomes are averaged
 LAST_STEPS = 6  # are told apart, as values change quickly there
-MOST_KNOTS, MOST_KNOTS_BY_ITEM = 64, 12  # features that mark the time
+MOST_KNOTS = 12  # features that mark the time; one for each step would let the noise of each step in
 MOST_NAMED_ITEMS = 32  # have a feature each; more get a random code
 MOST_SHARED_STATES = 32  # entries of all items' states that each item is shown
 PERSISTS, VARIES, USUAL = "observation:persists", "observation:varies", "observation:usual:"
@@ -25,15 +26,16 @@ PERSISTS, VARIES, USUAL = "observation:persists", "observation:varies", "observa
 def fit_observation(problem: Problem) -> Arrays:
     """What the features need to know of the training data."""
     train = problem.split.train
-    varies = [values.shape[1] > 1 and bool((values != values[:1]).any()) for values in train.known.values()]
+    varies = [bool((values != values[:, :1]).any()) for values in train.known.values()]
     fitted = {PERSISTS: np.array(Dependence.of(train, _outcomes(problem)).on_past), VARIES: np.array(varies, bool)}
     by_clock = train.steps_by_clock(problem.slots)
     for name in _outcomes(problem):
         values = train.outcome[name]
         if values.shape[1] > 1:
-            usual = values[np.arange(len(train))[:, None], by_clock].mean(axis=0)
-            coming = np.minimum(np.arange(problem.slots)[:, None] + np.arange(1, 5), problem.slots - 1)
-            fitted[USUAL + name] = usual[coming].mean(axis=1)
+            usual = _usual(values[np.arange(len(train))[:, None], by_clock])
+            coming = np.minimum(np.arange(problem.slots)[:, None] + np.arange(USUAL_STEPS), problem.slots - 1)
+            fitted[f"{USUAL}{name}:now"] = usual[coming[:, :2]].mean(axis=1)
+            fitted[f"{USUAL}{name}:later"] = usual[coming[:, 2:]].mean(axis=1)
     return fitted
 
 
@@ -45,7 +47,7 @@ class Observation:
         self.varying = [name for name, varies in zip(problem.example.known, fitted[VARIES], strict=True) if varies]
         self.slots = max((len(fitted[key]) for key in fitted if key.startswith(USUAL)), default=problem.slots)
         # Hat functions of the time: one for each step of a short episode, and evenly spread over a long one.
-        knots = min(self.slots, MOST_KNOTS_BY_ITEM if items else MOST_KNOTS)
+        knots = min(self.slots, MOST_KNOTS)
         place = np.linspace(0, knots - 1, self.slots)[:, None]
         self.times = np.maximum(1 - abs(place - np.arange(knots)), 0)
         codes = np.random.default_rng(0).normal(size=(items, MOST_NAMED_ITEMS // 2))
@@ -81,6 +83,13 @@ class Observation:
         own += [_side_by_side(shared)[:, None], self.identities[None]]
         rows = [np.broadcast_to(part, (len(view), self.items, part.shape[2])) for part in own]
         return np.concatenate(rows, axis=2).reshape(len(view), -1)
+
+
+def _usual(values: Array) -> Array:
+    """The mean at each step, or the mean of all steps for an entry whose steps differ only by chance."""
+    by_step = values.mean(axis=0)
+    by_chance = values.var(axis=0).mean(axis=0) / len(values)
+    return np.where(by_step.var(axis=0) > 3 * by_chance, by_step, by_step.mean(axis=0))
 
 
 def _outcomes(problem: Problem) -> list[str]:

@@ -1,5 +1,6 @@
 """Solves one step of a problem: with learnt values where it has them, and in two solves where outcomes are unseen."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -46,6 +47,13 @@ class StepSolver:
         self.is_guarded = bool(self.unseen) and (problem.plain if plain else problem.guided).program is not None
         self.has_tenders = function is not None and function.entries.phases is not None
         self._key = function and digest(function.edges, function.scale, function.entries.all, self.has_tenders)
+        self._least_relaxed = np.inf
+
+    def relaxed(self, least_range: float) -> "StepSolver":
+        """The same for training, with those integer variables made continuous whose range is at least this."""
+        solver = copy.copy(self)
+        solver._least_relaxed = least_range
+        return solver
 
     def decide(self, model: StageModel, inputs: Arrays) -> Decision:
         """The decision as a policy gives it: complete, or with a way to complete it."""
@@ -88,11 +96,11 @@ class StepSolver:
 
     def first_solver(self, model: StageModel) -> Any:
         """The solver behind `first`."""
-        return model.derived(("first", self._key, self.plain), self._first_program, self.plain)
+        return model.derived(("first", self._key, self._least_relaxed, self.plain), self._first_program, self.plain)
 
     def second_solver(self, model: StageModel) -> Any:
         """The solver behind `second`."""
-        return model.derived(("second", self._key, self.plain), self._second_program, self.plain)
+        return model.derived(("second", self._key, self._least_relaxed, self.plain), self._second_program, self.plain)
 
     def first_inputs(self, inputs: Arrays) -> Arrays:
         """All that `first_solver` takes."""
@@ -124,7 +132,7 @@ class StepSolver:
         return inputs | {VALUES: self.function.with_ends(inputs[VALUES])[:, places], SHIFT: shift}
 
     def _first_program(self, program: Program) -> Program:
-        program = self._real(program)
+        program = self._prepared(program)
         controls, hidden = self.problem.guided.controls, self.problem.hidden
         if not self.has_tenders:
             program = self._with_state_values(program)
@@ -139,14 +147,22 @@ class StepSolver:
         return with_values(first, outputs, self.function.edges[places], self.function.scale[places])
 
     def _second_program(self, program: Program) -> Program:
-        program, controls = self._real(program), self.problem.guided.controls
+        program, controls = self._prepared(program), self.problem.guided.controls
         if self.has_tenders:
             return self._with_state_values(Phases(program, controls, self.problem.hidden).second())
         return with_controls_fixed(self._with_state_values(program), controls)
 
-    def _real(self, program: Program) -> Program:
+    def _prepared(self, program: Program) -> Program:
         """With no virtual parameter, all that a stage minimises beside the learnt values is its real cost."""
-        return program if self.problem.virtual else replace(program, objective=program.cost[:-1])
+        if not self.problem.virtual:
+            program = replace(program, objective=program.cost[:-1])
+        if self._least_relaxed == np.inf:
+            return program
+        structure, sizes = program.structure, program.typical[:, None]
+        ranges = (program.upper(sizes) - program.lower(sizes))[: structure.columns, 0]
+        return replace(
+            program, structure=replace(structure, integer=structure.integer & (abs(ranges) < self._least_relaxed))
+        )
 
     def _with_state_values(self, program: Program) -> Program:
         if self.function is None or not len(places := self.function.entries.states):

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from unify_cli.arrays import Array, Layout
-from unify_cli.optimization.model import StageModel
 from unify_cli.optimization.stage import NEXT
 from unify_cli.optimization.unseen import EARLY, TENDERS
 from unify_cli.optimization.values import VALUES
 from unify_cli.policies.network import Frozen
-from unify_cli.policies.values import ValueFunction
 from unify_cli.training.values.paths import Paths, Simulator, Step
+
+JITTER = 0.5  # of the edges, as a share of a segment
 
 
 @dataclass
@@ -48,40 +48,39 @@ class Marginals:
 
 
 class Gradients:
-    """Collects `Marginals` with the relaxation of the stage."""
+    """Collects `Marginals`."""
 
     name = "gradients"
     memory = 6  # rounds whose samples are kept
 
-    def __init__(self, simulator: Simulator, model: StageModel, trace: float, exploration: float) -> None:
-        self.simulator, self.model, self.trace, self.exploration = simulator, model, trace, exploration
+    def __init__(
+        self, simulator: Simulator, entries: Array, relaxation: float, trace: float, exploration: float
+    ) -> None:
+        """`entries` marks those that get targets. Integers whose range is at least `relaxation` are relaxed."""
+        self.simulator, self.entries, self.relaxation = simulator, entries, relaxation
+        self.trace, self.exploration = trace, exploration
         self.mode, self.problem, self.rng = simulator.mode, simulator.problem, simulator.rng
         self.states = Layout({name: np.shape(state.initial) for name, state in self.problem.state.items()})
         worth = {name: np.zeros((1, *self.states.shapes[name])) + s.worth for name, s in self.problem.state.items()}
         self.final_marginal = -self.problem.discount * self.states.pack(worth, 1)
         self.solves_per_path = float(simulator.length)
 
-    @property
-    def function(self) -> ValueFunction:
-        """The mode's values, whose edges training may move."""
-        assert self.mode.function is not None
-        return self.mode.function
-
     def collect(self, network: Frozen, count: int) -> tuple[Marginals, int]:
         """Samples from this many paths, and the number of solves that they took."""
         paths = self.simulator.draw(count)
         steps = self._forward(network, paths)
-        function, entries = self.function, self.function.entries
+        function, entries = self.simulator.function, self.simulator.function.entries
         places, parts = entries.places(self.states), []
+        trace = np.where(self.entries[entries.states], self.trace, 0.0)  # an entry that jumps has no derivative
         later = np.repeat(self.final_marginal, count, axis=0)  # the next state's marginal cost, discounted to now
         for time, step in reversed(list(enumerate(steps))):
             segment = function.segment_of(step.position)
             used = _at(step.inputs[VALUES], segment)
             target = np.zeros(used.shape)
             target[:, entries.states] = -later[:, places]
-            weight = np.repeat(paths.teaches[time, :, None], len(entries), axis=1)
+            weight = paths.teaches[time, :, None] & self.entries
 
-            later[:, places] = self.trace * later[:, places] - (1 - self.trace) * used[:, entries.states]
+            later[:, places] = trace * later[:, places] - (1 - trace) * used[:, entries.states]
             marginal, of_tenders = self._backward(paths, step, later)
             target[:, entries.tenders] = -of_tenders
             later = np.where(paths.is_going[time, :, None], self.problem.discount * marginal, self.final_marginal)
@@ -92,31 +91,34 @@ class Gradients:
 
     def _forward(self, network: Frozen, paths: Paths) -> list[Step]:
         """Values and edges are jittered. That explores, and it avoids the kinks, where a dual is one-sided."""
-        function, lanes = self.function, np.arange(len(paths))
+        function, lanes = self.simulator.function, np.arange(len(paths))
         shape = len(paths), len(function.entries)
         width = np.nanmedian(np.where(function.widths > 0, function.widths, np.nan), axis=1)
+        solver, own = self.mode.solver.relaxed(self.relaxation), self.mode.layout.size
         state, steps = paths.initial, []
         for time in range(len(paths.rows)):
             view, features = self.simulator.look(paths, time, lanes, state)
-            action = network(features) + function.raising(self.rng.normal(0, self.exploration, shape))
-            shift = width * self.rng.uniform(-0.5, 0.5, shape)
-            steps.append(self.simulator.advance(self.model, paths, view, features, action, shift))
+            action = network(features)
+            action[:, own:] += function.raising(self.rng.normal(0, self.exploration, shape))
+            shift = self.entries * width * self.rng.uniform(-JITTER, JITTER, shape)
+            steps.append(self.simulator.advance(solver, paths, view, features, action, shift))
             goes_on = paths.is_going[min(time + 1, len(paths.rows) - 1)]
             state = {name: np.where(goes_on, after.T, state[name].T).T for name, after in steps[-1].state.items()}
         return steps
 
     def _backward(self, paths: Paths, step: Step, later: Array) -> tuple[Array, Array]:
         """The marginal cost of the state before this step and of its tenders, from that of the state after it."""
-        solver, count, states = self.mode.solver, len(later), list(self.problem.state)
+        solver, model = self.mode.solver.relaxed(self.relaxation), self.simulator.model
+        count, states = len(later), list(self.problem.state)
         by_outputs = {NEXT + name: values for name, values in self.states.unpack(later).items()}
-        first_solver, first_inputs = solver.first_solver(self.model), solver.first_inputs(step.inputs)
+        first_solver, first_inputs = solver.first_solver(model), solver.first_inputs(step.inputs)
         if not solver.has_tenders:
             found = first_solver.backward(first_inputs, step.first, by_outputs, 1.0, states)
             return self.states.pack(found, count), np.zeros((count, 0))
         inputs = solver.second_inputs(step.inputs, step.first, self.simulator.outcomes(paths, step.view))
-        found = solver.second_solver(self.model).backward(inputs, step.last, by_outputs, 1.0, [*states, EARLY, TENDERS])
+        found = solver.second_solver(model).backward(inputs, step.last, by_outputs, 1.0, [*states, EARLY, TENDERS])
         through_controls = first_solver.backward(first_inputs, step.first, {EARLY: found[EARLY]}, 0.0, states)
-        entries = self.function.entries
+        entries = self.simulator.function.entries
         tenders = [entries.all[place].index for place in entries.tenders]
         return self.states.pack(found, count) + self.states.pack(through_controls, count), found[TENDERS][:, tenders]
 

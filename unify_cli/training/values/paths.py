@@ -10,6 +10,8 @@ from unify_cli.optimization.model import Decision, StageModel
 from unify_cli.optimization.values import POSITION, SHIFT
 from unify_cli.policies.dependence import Dependence
 from unify_cli.policies.sequential import Sequential
+from unify_cli.policies.step import StepSolver
+from unify_cli.policies.values import ValueFunction
 from unify_cli.simulation import carry_out
 
 CARRIED = 3  # instances that a path runs through, where they carry over
@@ -47,12 +49,18 @@ class Step:
 class Simulator:
     """Draws paths from the training instances, and steps along them."""
 
-    def __init__(self, mode: Sequential, rng: np.random.Generator) -> None:
-        self.mode, self.problem, self.rng = mode, mode.problem, rng
+    def __init__(self, mode: Sequential, model: StageModel, rng: np.random.Generator) -> None:
+        self.mode, self.problem, self.model, self.rng = mode, mode.problem, model, rng
         self.train = self.problem.split.train
         dependence = Dependence.of(self.train, list(self.train.outcome))
         self.recombines = not (dependence.on_past or dependence.on_known or self.problem.carries_over)
         self.length = self.train.horizon * (CARRIED if self.problem.carries_over else 1)
+
+    @property
+    def function(self) -> ValueFunction:
+        """The mode's values, whose edges training may move."""
+        assert self.mode.function is not None
+        return self.mode.function
 
     def draw(self, count: int) -> Paths:
         """Where outcomes are independent, each step takes those of another instance, so no path comes twice."""
@@ -82,10 +90,10 @@ class Simulator:
         return view, self.mode.features(view).astype(np.float32)
 
     def advance(
-        self, model: StageModel, paths: Paths, view: View, features: Array, action: Array, shift: Array | None = None
+        self, solver: StepSolver, paths: Paths, view: View, features: Array, action: Array, shift: Array | None = None
     ) -> Step:
         """Decide and pay. With a `shift` of the edges, the solves keep their bases for a backward pass."""
-        problem, solver, keep_basis = self.problem, self.mode.solver, shift is not None
+        problem, model, keep_basis = self.problem, self.model, shift is not None
         inputs = problem.stage_inputs(view) | self.mode.virtual(view, action)
         if shift is not None:
             inputs[SHIFT] = shift
@@ -95,8 +103,7 @@ class Simulator:
             decision.recourse = lambda outcomes: solver.second(model, inputs, first, outcomes, keep_basis)
         last, cost, state = carry_out(problem, model, paths.instances, view, decision)
 
-        assert self.mode.function is not None
-        entries = self.mode.function.entries
+        entries = self.function.entries
         position = np.zeros((len(view), len(entries)))
         position[:, entries.tenders if solver.has_tenders else entries.states] = first.values[POSITION]
         if solver.has_tenders and len(entries.states):

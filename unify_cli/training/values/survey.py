@@ -45,17 +45,23 @@ def _edges(entry: Entry, edges: Array, visits: Array, segments: int) -> Array:
     """Even segments where the policy goes, and one wide segment to either end of the entry's range."""
     edges = np.unique(edges)
     low, high = np.quantile(visits, [RARE, 1 - RARE])
-    inside = ((edges > low) & (edges < high)).sum()
-    is_covered = edges[0] <= low and (high < edges[-1] or (entry.is_bounded and high <= entry.high))
-    has_every_whole_number = entry.whole and (np.diff(edges) <= 1).all()
-    if is_covered and (has_every_whole_number or inside >= segments / 2):
-        return edges
-    width = max(high - low, np.median(np.diff(edges)) * segments / MOST_ZOOM)
-    middle = (low + high) / 2
-    start, stop = middle - (0.5 + MARGIN) * width, middle + (0.5 + MARGIN) * width
     first, last = min(edges[0], low), max(edges[-1], high)
-    if not entry.is_bounded and high >= edges[-1]:  # the values end there, so the policy could go no further
-        stop = last = high + 2 * width
-    start, stop = max(start, first), min(stop, last)
-    fine = np.linspace(start, stop, segments + 1 - (start > first) - (stop < last))
-    return snapped(np.concatenate([[first], fine, [last]]), entry.whole)
+    # The values end at the outer edges and draw no decision beyond. Where those were a guess, look further.
+    reached = high - low + (last - first) / MOST_ZOOM
+    if low <= edges[0] and not entry.has_low:
+        first = low = low - reached
+    if high >= edges[-1] and not entry.has_high:
+        last = high = high + reached
+    is_covered = np.allclose([first, last], edges[[0, -1]], rtol=0, atol=1e-6 * (last - first))
+    has_every_whole_number = entry.whole and (np.diff(edges) <= 1).all()
+    if is_covered and (has_every_whole_number or ((edges > low) & (edges < high)).sum() >= segments / 2):
+        return edges
+
+    least_width = max(np.median(np.diff(edges)) * segments / MOST_ZOOM, segments - 2 if entry.whole else 0)
+    width = min(max((1 + 2 * MARGIN) * (high - low), least_width), last - first)
+    start = np.clip((low + high - width) / 2, first, last - width)
+    below = [first] if start > first + width / segments else []
+    above = [last] if start + width < last - width / segments else []
+    ends = start if below else first, start + width if above else last
+    fine = np.linspace(*ends, segments + 1 - len(below) - len(above))
+    return snapped(np.concatenate([below, fine, above]), entry.whole)

@@ -17,9 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays, take
-from unify_cli.optimization.model import StageModel
 from unify_cli.policies.network import Frozen
-from unify_cli.policies.values import ValueFunction
 from unify_cli.training.values.paths import Paths, Simulator, Step
 
 TWINS = 2  # new ones for each path at each step
@@ -55,19 +53,15 @@ class Trials:
     name = "trials"
     memory = 20  # rounds whose samples are kept
 
-    def __init__(self, simulator: Simulator, model: StageModel) -> None:
-        self.simulator, self.model = simulator, model
+    def __init__(self, simulator: Simulator, entries: Array) -> None:
+        """`entries` marks those whose values the twins change."""
+        self.simulator = simulator
         self.mode, self.problem, self.rng = simulator.mode, simulator.problem, simulator.rng
         self.own = self.mode.layout.size
+        self.choices = np.append(entries, np.ones(self.own, bool)).nonzero()[0]
         # How far to move each entry's values down, and up, so that the decision changes.
-        self.reach = np.full((len(self.function.entries), 2), 2.0)
+        self.reach = np.full((len(self.simulator.function.entries), 2), 2.0)
         self.solves_per_path = float(simulator.length * (1 + 3 * TWINS))
-
-    @property
-    def function(self) -> ValueFunction:
-        """The mode's values, whose edges training may move."""
-        assert self.mode.function is not None
-        return self.mode.function
 
     def collect(self, network: Frozen, count: int) -> tuple[Differences, int]:
         """Samples from this many paths, and the number of solves that they took."""
@@ -103,8 +97,8 @@ class Trials:
         self, network: Frozen, paths: Paths, time: int, path_of: Array, state: Arrays, old: int
     ) -> tuple[Step, Array, Array]:
         """The lanes from `old` on are new twins. Returns the step, their own changes, and which decided otherwise."""
-        entries, new = len(self.function.entries), len(path_of) - old
-        choice, side = self.rng.integers(entries + self.own, size=new), self.rng.integers(2, size=new)
+        entries, new = len(self.simulator.function.entries), len(path_of) - old
+        choice, side = self.rng.choice(self.choices, new), self.rng.integers(2, size=new)
         moves_value = choice < entries
         entry, side = choice[moves_value], side[moves_value]
         change = np.zeros((new, entries + self.own))
@@ -113,8 +107,8 @@ class Trials:
 
         view, features = self.simulator.look(paths, time, path_of, state)
         action = network(features).astype(float)
-        action[old:] += np.hstack([change[:, entries:], self.function.raising(change[:, :entries])])
-        step = self.simulator.advance(self.model, paths, view, features, action)
+        action[old:] += np.hstack([change[:, entries:], self.simulator.function.raising(change[:, :entries])])
+        step = self.simulator.advance(self.mode.solver, paths, view, features, action)
         seen = step.state | {"position": step.position, "cost": step.cost}
         differs = _differ(seen, np.arange(old, len(path_of)), path_of[old:])
 
@@ -124,7 +118,7 @@ class Trials:
 
     def _describe(self, step: Step, twins: Array, paths: Array, own_change: Array) -> tuple[Array, ...]:
         """All that can be said of new twins before their cost is known."""
-        function, entries = self.function, self.function.entries
+        function, entries = self.simulator.function, self.simulator.function.entries
         between = function.filled(step.position[twins]) - function.filled(step.position[paths])
         between[own_change.any(axis=1)] = 0
         assert step.first.cost is not None and step.last.cost is not None
