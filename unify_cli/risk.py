@@ -16,7 +16,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from unify_cli.arrays import Array
+from unify_cli.arrays import Array, tail_mean
 from unify_cli.settings import Settings, Share
 
 
@@ -34,8 +34,7 @@ class Risk(Settings):
 
     def tail_cost(self, costs: Array) -> float:
         """The CVaR: the mean of the worst share `tail` of these costs."""
-        threshold = self._value_at_risk(costs)
-        return threshold + float(np.maximum(costs - threshold, 0).mean()) / self.tail
+        return tail_mean(costs, self.tail)
 
     def weights(self, costs: Array, sample: Array | None = None) -> Array:
         """The factor on each episode's gradient. Its mean is 1.

@@ -14,7 +14,7 @@ critical quantile. When shortages are dear they are rare, so the second term is 
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -41,6 +41,10 @@ class Duals(Trainer):
     """Move each stand-in until planning for more costs what it saves in the recourse."""
 
     defaults_file = "trainer/duals"
+    search_space: ClassVar[dict[str, str]] = {
+        "learning_rate": "tag(log,interval(1e-3,1e-1))",
+        "restraint": "interval(0,3)",
+    }
 
     name: str = "duals"
     batch: Batch

@@ -9,12 +9,14 @@ move along the gradient's direction, with momentum, at a rate that falls to zero
 """
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
 from unify_cli.arrays import Array, take
 from unify_cli.errors import Unsupported
-from unify_cli.policies.network import Frozen
+from unify_cli.policies.learned import Mode
+from unify_cli.policies.network import Frozen, count_weights
 from unify_cli.settings import Batch, Positive
 from unify_cli.training.trainer import Trainer, Training, diverged
 
@@ -27,6 +29,11 @@ class Es(Trainer):
     """Evolution strategies: perturb the weights, and move towards the members that did better."""
 
     defaults_file = "trainer/es"
+    search_space: ClassVar[dict[str, str]] = {
+        "learning_rate": "tag(log,interval(1e-3,1e-1))",
+        "sigma": "tag(log,interval(0.01,0.5))",
+        "pairs": "choice(16,32,64,128)",
+    }
 
     name: str = "es"
     pairs: Batch
@@ -35,14 +42,16 @@ class Es(Trainer):
     final_sigma: Positive
     learning_rate: Positive
 
+    def refusal(self, mode: Mode) -> str | None:
+        """It serves any mode whose population fits in memory."""
+        return None if mode.problem.network else self._too_large(count_weights(mode.layer_sizes))
+
     def train(self, training: Training) -> None:
         """Each update rolls out `pairs` mirrored pairs of networks."""
         network = training.new_network()
         weights = network.vector().astype(np.float32)
-        if len(weights) * self.pairs > MOST_WEIGHTS:
-            raise Unsupported(
-                f"trainer.pairs times the model's {len(weights):,} weights is past the limit of {MOST_WEIGHTS:,}."
-            )
+        if reason := self._too_large(len(weights)):  # a user's network shows its size only now
+            raise Unsupported(f"trainer=es cannot train this network: {reason}.")
         per_update = 2 * self.pairs * self.episodes * training.env.instances.horizon
         updates = math.ceil(self.steps / per_update)
         velocity = np.zeros_like(weights)
@@ -68,6 +77,11 @@ class Es(Trainer):
             flat = np.mean(abs(gain) < 1e-9) > FLAT_SHARE
             widening = float(np.clip(widening * (2 if flat else 0.8), 1, max(1 / self.sigma, 1)))
             training.reached((update + 1) * per_update, network.with_vector(weights))
+
+    def _too_large(self, weights: int) -> str | None:
+        if weights * self.pairs > MOST_WEIGHTS:
+            return f"trainer.pairs times the model's {weights:,} weights is past the limit of {MOST_WEIGHTS:,}"
+        return None
 
     def _gains(self, training: Training, population: Frozen) -> Array:
         """For each pair, the mean return of its first member less that of its mirror image."""

@@ -9,6 +9,7 @@ only the cost's value, so it serves a cost function of any form.
 """
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,6 +25,10 @@ class Perturb(Trainer):
     """Try each action with noise added and subtracted, and move towards the better side."""
 
     defaults_file = "trainer/perturb"
+    search_space: ClassVar[dict[str, str]] = {
+        "learning_rate": "tag(log,interval(1e-3,1e-1))",
+        "sigma": "tag(log,interval(0.02,0.5))",
+    }
 
     name: str = "perturb"
     pairs: Batch

@@ -17,7 +17,7 @@ it is clearly better on validation.
 import copy
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -42,6 +42,12 @@ class PerturbationGradient(Trainer):
     """Nudge the stand-ins along the real costs both ways, and follow the difference of the two solutions."""
 
     defaults_file = "trainer/nudge"
+    search_space: ClassVar[dict[str, str]] = {
+        "learning_rate": "tag(log,interval(1e-3,1e-1))",
+        "nudge_up": "tag(log,interval(0.2,5))",
+        "nudge_down": "interval(0.1,0.9)",
+        "smoothing": "interval(0,1)",
+    }
 
     name: str = "nudge"
     batch: Batch

@@ -80,6 +80,11 @@ class A2c(OnPolicy):
     """Advantage actor-critic, the paper's trainer."""
 
     defaults_file = "trainer/a2c"
+    search_space: ClassVar[dict[str, str]] = {
+        "learning_rate": "tag(log,interval(1e-4,3e-2))",
+        "initial_std": "tag(log,interval(0.05,1))",
+        "gae_lambda": "interval(0.7,1)",
+    }
 
     name: str = "a2c"
     normalise_advantage: bool
@@ -97,6 +102,11 @@ class Ppo(OnPolicy):
     """Proximal policy optimisation."""
 
     defaults_file = "trainer/ppo"
+    search_space: ClassVar[dict[str, str]] = {
+        "learning_rate": "tag(log,interval(1e-4,3e-2))",
+        "initial_std": "tag(log,interval(0.05,1))",
+        "gae_lambda": "interval(0.7,1)",
+    }
 
     name: str = "ppo"
     epochs: Count
@@ -118,6 +128,10 @@ class Sac(Sb3Trainer):
     output: ClassVar[str] = "tanh"
 
     defaults_file = "trainer/sac"
+    search_space: ClassVar[dict[str, str]] = {
+        "learning_rate": "tag(log,interval(1e-4,3e-2))",
+        "discount": "interval(0.9,1)",
+    }
 
     name: str = "sac"
     batch: Batch

@@ -90,10 +90,12 @@ class Rows:
 
 def forecasting_module(training: Training, train: Rows) -> "nn.Module":
     """A new module whose stand-ins forecast their outcomes."""
-    from unify_cli.training.optimiser import Optimiser, tensor  # brings PyTorch
+    from unify_cli.policies.modules import FrozenModule  # these bring PyTorch
+    from unify_cli.training.optimiser import Optimiser, tensor
 
     module = training.new_module()
-    if training.problem.network is None:
+    goes_on = isinstance(training.start, FrozenModule)
+    if training.problem.network is None or goes_on:
         return module
 
     validation = Rows(training.mode, training.problem.split.validation)

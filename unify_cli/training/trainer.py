@@ -4,11 +4,12 @@ A trainer may learn from whatever it likes, a relaxation included. What is saved
 exact decisions on the validation instances. The neutral and the best constant policy compete too.
 """
 
+import copy
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class Trainer(Settings):
     """A trainer is its settings and a `train` method. Budgets count steps, so that a seed repeats."""
 
     defaults_file = "trainer/shared/budget"
+    search_space: ClassVar[dict[str, str]] = {}  # what `unify tune` searches: keys, with ranges in Hydra's grammar
 
     name: str
     steps: Count
@@ -95,7 +97,10 @@ class Training:
         seed: int,
         progress: Callable[[int, Checkpoint | None], None] = lambda steps, best: None,
         risk: Risk | None = None,
+        start: Frozen | Fallback | None = None,
     ) -> None:
+        """`start` is an earlier policy's network. Training goes on from it, and must beat it."""
+        self.start = start
         self.mode = mode
         self.problem = mode.problem
         self.trainer = trainer
@@ -109,8 +114,7 @@ class Training:
         self.exact = self.problem.model(limits)
         self.checkpoints: list[Checkpoint] = []
         self.best: Checkpoint | None = None
-        self.started = time.perf_counter()
-        self._validation_model = self.problem.model(limits)
+        self.started = time.process_time()
         self._env: BatchEnv | None = None
         self._next_check = 0.0
         self._cleanup = ExitStack()
@@ -126,9 +130,12 @@ class Training:
 
     def run(self) -> None:
         """Train. The policy to save is then in `best`."""
-        with self:
+        with self, suppress(Stop):
             self.trainer.train(self)
-        for network in self._simple_policies():
+        rivals = self._simple_policies()
+        if self.start is not None:
+            rivals.append(self.start)
+        for network in rivals:
             checkpoint = self._score(self.trainer.steps, network)
             if self.best is None or checkpoint.beats(self.best):
                 self.keep(checkpoint)
@@ -144,6 +151,7 @@ class Training:
         """A seeded PyTorch module: the problem's own, or else the built-in one, which starts at zero output.
 
         `sizes` are those of the layers, from the input to the output, by default `mode.layer_sizes`.
+        With a `start`, the module has its weights.
         """
         from unify_cli.policies import modules  # brings PyTorch
 
@@ -151,15 +159,17 @@ class Training:
             self._cleanup.enter_context(modules.isolated(self.seed))
             self._isolated = True
         sizes = sizes or self.mode.layer_sizes
-        if self.problem.network is not None:
-            return modules.UserModule(self.problem.network, sizes[0], sizes[-1])
-        return modules.Mlp(Network.initial(sizes, self.rng, self.mode.settings.activation))
+        if self.problem.network is None:
+            return modules.Mlp(self._built_in_network(sizes))
+        if isinstance(self.start, modules.FrozenModule):
+            return copy.deepcopy(self.start.module).train()
+        return modules.UserModule(self.problem.network, sizes[0], sizes[-1])
 
     def new_network(self) -> Frozen:
         """A frozen `new_module`, for trainers that need no gradient. The built-in one imports no PyTorch."""
         if self.problem.network is not None:
             return self.frozen(self.new_module())
-        return Network.initial(self.mode.layer_sizes, self.rng, self.mode.settings.activation)
+        return self._built_in_network(self.mode.layer_sizes)
 
     def frozen(self, network: Candidate) -> Frozen:
         """A copy of a module with arrays in and out, for rollouts. Further training leaves it as it is."""
@@ -197,10 +207,16 @@ class Training:
         checkpoint.kept = True
         self.best = checkpoint
 
+    def _built_in_network(self, sizes: list[int]) -> Network:
+        """The start, unless there is none or it was a simple policy, which has no weights to go on from."""
+        if isinstance(self.start, Network) and self.start.vector().any():
+            return self.start
+        return Network.initial(sizes, self.rng, self.mode.settings.activation)
+
     def _score(self, steps: int, network: Frozen | Fallback) -> Checkpoint:
         policy = Learned(self.mode, network)
-        result = rollout(self.problem, self._validation_model, policy, self.problem.split.validation, record=False)
-        return Checkpoint(time.perf_counter() - self.started, steps, result.cost, network, self.risk)
+        result = rollout(self.problem, self.exact, policy, self.problem.split.validation, record=False)
+        return Checkpoint(time.process_time() - self.started, steps, result.cost, network, self.risk)
 
     def _simple_policies(self) -> list[Frozen | Fallback]:
         """What a trained policy must beat. They stay out of the learning curve, which shows the trainer's work."""
@@ -219,6 +235,10 @@ class Training:
         rng = np.random.default_rng([self.seed, len(self.checkpoints)])
         agrees = relaxation_agrees(self.mode, self.exact, self.model, network, rng)
         self._env.model = self.model if agrees else self.exact
+
+
+class Stop(Exception):
+    """Raise this from a callback to end training early. The best policy so far is kept."""
 
 
 class Diverged(InputError):
