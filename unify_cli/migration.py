@@ -34,8 +34,32 @@ def _equal_rows_stay_together(stored: Stored) -> None:
     stored.config["data"]["equal_are_copies"] = True
 
 
+def _a_site_sees_its_load_first(stored: Stored) -> None:
+    """Format 1 knew only the paper's timing."""
+    if _is_ems(stored):
+        stored.config["plant"]["timing"] = "measured"
+
+
+def _tranches_are_learnt_values(stored: Stored) -> None:
+    """Format 1 wrote a battery's tranches into the stage as a virtual parameter. The network's outputs are the same."""
+    if not _is_ems(stored):
+        return
+    tranches = stored.config["plant"]["tranches"]
+    stored.layout |= {"tranches": tranches, "peak_segments": None}
+    if tranches > 1:
+        stored.layout["outputs"].pop("value", None)
+
+
+def _is_ems(stored: Stored) -> bool:
+    return "tranche_edges" in stored.facts
+
+
 # What turns format 1 into format 2, in order. To add a step, write a function above and list it here.
-FROM_FORMAT_1: list[Callable[[Stored], None]] = [_equal_rows_stay_together]
+FROM_FORMAT_1: list[Callable[[Stored], None]] = [
+    _equal_rows_stay_together,
+    _a_site_sees_its_load_first,
+    _tranches_are_learnt_values,
+]
 
 
 def record_from_format_1(config: dict[str, Any], instances: list[str]) -> tuple[list[str], list[int]]:

@@ -101,7 +101,8 @@ def test_tunings_virtual_costs_really_give_its_objective(peak):
         {"price": price, "load_forecast": load, "pv_forecast": 0 * load}, {"load": load, "pv": 0 * load}, 24
     )
     setup = experiment(
-        problem=assemble(Days(day, split=Split(day, day, day)), Paper(), "relative", 0.01), tuning={"time_limit": 60}
+        problem=assemble(Days(day, split=Split(day, day, day)), Paper.default(), "relative", 0.01),
+        tuning={"time_limit": 60},
     )
     problem, tuning = setup.problem, setup.baseline("tuning")
     tuning.fit()
@@ -132,7 +133,7 @@ def test_a_tuning_time_out_is_reported():
 
 def test_tuning_says_why_it_cannot_serve():
     with pytest.raises(Unsupported, match="exclusive pairs"):
-        experiment(plant={"name": "site", "carry_over": False}, data={"days": 5}).baseline("tuning")
+        experiment(plant={"name": "site", "carry_over": False, "tranches": 1}, data={"days": 5}).baseline("tuning")
     with pytest.raises(Unsupported, match="stands in"):
         experiment(problem=newsvendor_problem(20)).baseline("tuning")
 
@@ -157,12 +158,15 @@ def test_later_outcomes_change_no_earlier_decision(mode, plant):
             name: np.where(np.arange(96) > 40, 3 * values[:, ::-1], values) for name, values in day.outcome.items()
         }
     )
-    one, other = (evaluate(problem, policy, instances, trained._model.limits).steps for instances in (day, changed))
+    one, other = (
+        evaluate(problem, policy, instances, unify_cli.Limits.default()).steps for instances in (day, changed)
+    )
     for name in one:
         np.testing.assert_array_equal(one[name][:, :41], other[name][:, :41])
     assert not np.allclose(one["grid_kw"], other["grid_kw"])
     if mode == "all-at-once":
-        np.testing.assert_array_equal(one["virtual:value"], other["virtual:value"])
+        values = "virtual:value" if plant == "paper" else "virtual:values"
+        np.testing.assert_array_equal(one[values], other[values])
 
 
 def test_a_view_hides_what_a_virtual_parameter_stands_in_for():

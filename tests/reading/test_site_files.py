@@ -142,7 +142,6 @@ FAULTS = {
     "minutes apart": csv(CLEAN[::96]),
     "20 years": csv().replace("2024-03-27T00:00", "1971-03-27T00:00"),
     "no value": csv(CLEAN.assign(price_per_mwh=np.nan)),
-    "leaves no": csv(CLEAN[: 2 * 96]),
 }
 
 
@@ -211,7 +210,7 @@ def test_the_raw_exports_hold_the_benchmarks_numbers(reference):
     }
     keys["price"] = {"path": reference / "exports" / "prices_de_2019_local_time.csv", "unit": "per_mwh"}
     raw, clean = read_site(parse(CsvData, keys)), read_site(CsvData(path=reference / "site" / "site_2019.csv"))
-    assert raw.split.fingerprint() == clean.split.fingerprint()
+    assert raw.instances.fingerprint() == clean.instances.fingerprint()
 
 
 @pytest.mark.parametrize(

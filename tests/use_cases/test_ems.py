@@ -8,6 +8,7 @@ from helpers import SAMPLE, baseline, experiment, pulp_solve
 
 import unify_cli
 from unify_cli import InputError
+from unify_cli.policies.planning import make_planner
 
 SITE = {"data": "csv", "data.path": SAMPLE}
 
@@ -45,7 +46,10 @@ def test_a_damaged_file_of_the_paper_is_named(reference, tmp_path, name, content
 
 
 def test_the_site_benchmark_matches_the_independent_costs(reference):
-    setup = experiment(SITE, **{"data.path": reference / "site" / "site_2019.csv", "plant.carry_over": False})
+    setup = experiment(
+        SITE,
+        **{"data.path": reference / "site" / "site_2019.csv", "plant.carry_over": False, "plant.timing": "measured"},
+    )
     expected = pd.read_csv(reference / "site" / "expected_costs.csv", index_col="instance")
     assert list(setup.problem.split.test.names) == list(expected.index[expected["held_out"]])
     for part in vars(setup.problem.split).values():
@@ -54,7 +58,10 @@ def test_the_site_benchmark_matches_the_independent_costs(reference):
             np.testing.assert_allclose(
                 baseline(setup, name, part).cost, expected.loc[part.names, name.replace("-", "_")], atol=0.01
             )
-    assert baseline(setup, "pto").cost.sum() == pytest.approx(614.86, abs=1)
+    untuned = make_planner("pto", setup.context)
+    untuned.fitted = {}  # the plain forecast, with no correction by recent errors
+    cost = unify_cli.evaluate(setup.problem, untuned, setup.problem.split.test[:91], setup.run.solver).cost
+    assert cost.sum() == pytest.approx(614.86, abs=1)
 
 
 def test_generated_days_have_the_papers_magnitude():
@@ -209,11 +216,11 @@ def test_decide_agrees_with_evaluation(unify, mode):
         "plots=false",
         "output_dir=run",
     )
-    schedule, frame = pd.read_csv("run/schedule.csv"), pd.read_csv(SAMPLE)[-8 * 96 :]
+    schedule, frame = pd.read_csv("run/schedule.csv"), pd.read_csv(SAMPLE)[-9 * 96 :]
     day = schedule[schedule["instance"] == schedule["instance"].iloc[-1]].set_index("step")
     for now in (3, 80):
         frame.assign(
-            **{name: frame[name].where(np.arange(len(frame)) <= 7 * 96 + now) for name in ("load_kw", "pv_kw")}
+            **{name: frame[name].where(np.arange(len(frame)) <= 8 * 96 + now) for name in ("load_kw", "pv_kw")}
         ).to_csv("today.csv", index=False)
         unify(
             "decide",
@@ -223,7 +230,7 @@ def test_decide_agrees_with_evaluation(unify, mode):
             f"plant.initial_level_kwh={day['level_kwh'][now - 1]}",
         )
         plan = pd.read_csv("plan.csv")
-        assert list(plan["timestamp"]) == list(frame["timestamp"][7 * 96 + now :])
+        assert list(plan["timestamp"]) == list(frame["timestamp"][8 * 96 + now :])
         assert plan["battery_kw"][0] == pytest.approx(day["battery_kw"][now], abs=1e-4)
 
 

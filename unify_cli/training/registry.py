@@ -2,6 +2,7 @@
 
 from unify_cli.training.duals import Duals
 from unify_cli.training.es import Es
+from unify_cli.training.hindsight import Hindsight
 from unify_cli.training.perturb import Perturb
 from unify_cli.training.perturbation_gradient import PerturbationGradient
 from unify_cli.training.sb3 import A2c, Ppo, Sac
@@ -14,6 +15,7 @@ TRAINERS: dict[str, type[Trainer]] = {
     "sac": Sac,
     "es": Es,
     "values": Values,
+    "hindsight": Hindsight,
     "perturb": Perturb,
     "duals": Duals,
     "nudge": PerturbationGradient,

@@ -1,2 +1,2 @@
 # @package _global_
-baselines: [no-battery, self-consumption, constant, pto, oracle]
+baselines: [no-battery, self-consumption, cap-and-reserve, constant, pto, oracle]

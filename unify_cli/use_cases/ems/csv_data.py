@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from unify_cli import Array, Arrays, InputError, Instances, Split
+from unify_cli import Array, Arrays, InputError, Instances
 from unify_cli.use_cases.ems.columns import FORECASTS, PRICES, CsvData
-from unify_cli.use_cases.ems.days import SERIES, WEEKS_NEEDED, Days, split_days, with_noise
+from unify_cli.use_cases.ems.days import SERIES, Days, with_noise
 from unify_cli.use_cases.ems.readings import read_columns
 from unify_cli.use_cases.ems.timeline import Timeline, on_a_timeline
 
@@ -31,11 +31,6 @@ def read_site(data: CsvData, needs_price: bool = True) -> Days:
     days = cut_days(timeline, data, dates)
     days.notes[1:1] = timeline.notes + _left_out(timeline, dates, data)
     days.files = {name: reading.resolved for name, reading in readings.items()}
-    if data.split is None:
-        data = data.model_copy(update={"split": "weeks" if len(dates) >= 7 * WEEKS_NEEDED else "chronological"})
-    days.split = split = split_days(days.instances, data)
-    if days.first_unforecast and split.train.names[0] == days.instances.names[0] and len(split.train) > 1:
-        days.split = Split(split.train[1:], split.validation, split.test)
     return days
 
 

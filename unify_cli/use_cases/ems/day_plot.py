@@ -1,4 +1,4 @@
-"""One test day's prices, virtual cost, flows and level, beside the oracle's."""
+"""One test day's prices, value of stored energy, flows and level, beside the oracle's."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from unify_cli.use_cases.ems.plant import Site
 
 
 def draw_day(results: Results, plant: Site, step_minutes: int) -> Any:
+    """The test day in the middle."""
     instances, method = results.instances, results.method
     row = len(instances) // 2
     length, known, own = instances.lengths[row], instances.known, results.rollouts[method].steps
@@ -21,11 +22,11 @@ def draw_day(results: Results, plant: Site, step_minutes: int) -> Any:
     stairs(prices, known["buy"][row], "import price" if "sell" in known else "price", color="#444444")
     if "sell" in known:
         stairs(prices, known["sell"][row], "export price", color="#999999")
-    if "virtual:value" in own:
+    if "virtual:value" in own or "virtual:values" in own:
         # The tranche that the level is in sets the value of the next kWh.
-        values = own["virtual:value"][row]
-        tranche = plant.edges(plant.tranches)[1:-1].searchsorted(own["next:level"][row])
-        stairs(prices, values[np.arange(len(values)), tranche], "virtual cost", color=colour(method))
+        values = own["virtual:value"][row] if "virtual:value" in own else own["virtual:values"][row, :, 0]
+        tranche = plant.edges()[1:-1].searchsorted(own["next:level"][row])
+        stairs(prices, values[np.arange(len(values)), tranche], "value of a stored kWh", color=colour(method))
     stairs(others, (instances.outcome["load"] - instances.outcome["pv"])[row], "load less PV", color="#bbbbbb")
     for name in dict.fromkeys([method, "oracle"] if "oracle" in results.rollouts else [method]):
         steps = results.rollouts[name].steps
@@ -35,6 +36,9 @@ def draw_day(results: Results, plant: Site, step_minutes: int) -> Any:
         stairs(battery, steps["battery_kw"][row], name, **style)
         stairs(others, steps["grid_kw"][row], f"grid, {name}", **style)
         level.plot(edges[1:], steps["next:level"][row, :length], label=name, **style)
+    if plant.has_peak_charge and "import_cap_kw" in own:
+        cap = own["import_cap_kw"][row]
+        stairs(others, np.where(np.isfinite(cap), cap, np.nan), "import cap", color="#444444", linestyle=":")
     if "generator_kw" in own:
         stairs(others, own["generator_kw"][row], f"generator, {method}", color="#E69F00")
     labels = ("Price (per kWh)", "Battery (kW,\ndischarge positive)", "Flows (kW,\nimport positive)", "Level (kWh)")

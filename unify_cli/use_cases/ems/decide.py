@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from unify_cli import InputError, Saved, Split, rollout
+from unify_cli import InputError, Saved, rollout
 from unify_cli.use_cases.ems.columns import CsvData
 from unify_cli.use_cases.ems.csv_data import FORECAST_DAYS, cut_days, whole_dates
 from unify_cli.use_cases.ems.days import SERIES
@@ -45,14 +45,11 @@ def decide(
         if earlier < FORECAST_DAYS:
             notes.append(f"The forecast rests on {earlier} earlier days, where training used {FORECAST_DAYS}.")
 
-    day, step = days.instances[-1], int(now - today[0])
-    later = np.arange(day.horizon) > step
-    day = day.replacing(
-        outcome={name: np.where(later, day.known[f"{name}_forecast"], day.outcome[name]) for name in SERIES}
-    )
-    days.split = Split(day, day, day)
-    problem = assemble(days, plant, observation, None, saved.facts["worth"], step)
-    steps = rollout(problem, problem.model(), saved.policy(problem), problem.split.test, first_step=step).steps
+    step = int(now - today[0])
+    for name in SERIES:
+        days.instances.outcome[name][-1, step + 1 :] = days.instances.known[f"{name}_forecast"][-1, step + 1 :]
+    problem = assemble(days, plant, observation, None, saved.facts, step, first_day=-1)
+    steps = rollout(problem, problem.model(), saved.policy(problem), problem.example, first_step=step).steps
     made = (~np.isnan(steps["cost"][0])).nonzero()[0]
     if not len(made):
         raise InputError(

@@ -2,17 +2,20 @@
 
 import numpy as np
 
-from unify_cli import Array, Arrays, View
-from unify_cli.use_cases.ems.plant import KWH_PER_MWH, Site
+from unify_cli import Array, Arrays, Instances, View
+from unify_cli.use_cases.ems.plant import Site
+from unify_cli.use_cases.ems.tariff import KWH_PER_MWH
 
 
 class PaperFeatures:
     """Section 5.7 of the paper: both forecasts, and for a sequential policy the step and the level."""
 
     def ahead(self, view: View) -> Array:
+        """What can be seen before the day begins."""
         return np.column_stack([view["pv_forecast"], view["load_forecast"]])
 
     def now(self, view: View) -> Array:
+        """What can be seen in this step."""
         pv, load = view.whole("pv_forecast"), view.whole("load_forecast")
         return np.column_stack([pv, load, np.eye(pv.shape[1])[view.step], view["level"]])
 
@@ -26,8 +29,9 @@ class TraderFeatures:
     def __init__(self, plant: Site) -> None:
         self.generator_price = plant.generator_price_per_mwh / KWH_PER_MWH
 
-    def known(self, buy: Array, lengths: Array) -> Arrays:
+    def known(self, days: Instances) -> Arrays:
         """Worked out once for every step, since training reads them millions of times."""
+        buy, lengths = days.known["buy"], days.lengths
         steps = np.arange(buy.shape[1])
         spread = buy.std(axis=1, keepdims=True) + 0.01 * abs(buy).mean(axis=1, keepdims=True) + 1e-9
 
@@ -44,20 +48,24 @@ class TraderFeatures:
         return {"outlook": np.stack(outlook, axis=2, dtype=np.float32), "price_spread": spread}
 
     def ahead(self, view: View) -> Array:
+        """What can be seen before the day begins."""
         return view["outlook"]
 
     def now(self, view: View) -> Array:
+        """What can be seen in this step."""
         return np.column_stack([view["outlook"], view["level"], view["load"] - view["pv"]])
 
     def centre(self, view: View) -> Array:
+        """The value that an output of 0 stands for."""
         return view["buy"]
 
     def spread(self, view: View) -> Array:
+        """The change of value that an output of 1 stands for."""
         return view["price_spread"]
 
 
 class SiteFeatures:
-    """Stored energy is worth the import it will avoid or the export it will earn, so flows matter too."""
+    """`use_case.observation=relative`: today's prices and the flows ahead, with no values worked out in advance."""
 
     PRICE_HOURS = (0.25, 1, 2, 3, 4, 6, 8, 12)
     FLOW_HOURS = (1, 3, 6, 12)
@@ -67,20 +75,24 @@ class SiteFeatures:
         self.plant, self.per_hour = plant, 60 // step_minutes
         self.per_step = plant.hours(step_minutes) / (plant.band[1] - plant.band[0])  # kW to batteries a step
 
-    def known(self, buy: Array, lengths: Array, sell: Array) -> Arrays:
-        size = abs(buy).mean(axis=1) + abs(buy - sell).mean(axis=1) + 4 * sell.std(axis=1)
-        return {"price_spread": size[:, None] / 4 + 1e-6}
+    def known(self, days: Instances) -> Arrays:
+        """The day's spread of prices."""
+        return {"price_spread": price_spread(days.known["buy"], days.known["sell"])}
 
     def centre(self, view: View) -> Array:
-        return (view["buy"] + view["sell"]) / 2
+        """The value that an output of 0 stands for."""
+        return mid_price(view)
 
     def spread(self, view: View) -> Array:
+        """The change of value that an output of 1 stands for."""
         return view["price_spread"]
 
     def ahead(self, view: View) -> Array:
+        """What can be seen before the day begins."""
         return np.column_stack(self._outlook(view, *self._next_day(view)))
 
     def now(self, view: View) -> Array:
+        """What can be seen in this step."""
         windows = [self._steps(hours) for hours in self.ERROR_HOURS]
         errors, corrected = [], []
         for name in ("load", "pv"):
@@ -125,9 +137,9 @@ class SiteFeatures:
         # What could be stored more cheaply, and what will be needed or sold more dearly.
         net = (view.whole("load_forecast") - view.whole("pv_forecast")).take(later) * counts
         cheaper, dearer = rise < 0, rise > 0
-        features += [_soft(np.count_nonzero(steps, axis=1) / self.per_hour / 4) for steps in (cheaper, dearer)]
+        features += [soft(np.count_nonzero(steps, axis=1) / self.per_hour / 4) for steps in (cheaper, dearer)]
         amounts = np.vecdot(np.maximum(net, 0), dearer), np.vecdot(np.maximum(-net, 0), cheaper)
-        features += [_soft(amount * self.per_step) for amount in amounts]
+        features += [soft(amount * self.per_step) for amount in amounts]
         return features + self._flows(net) + [view["pv_forecast"] * self.per_step * self.per_hour]
 
     def _flows(self, net: Array) -> list[Array]:
@@ -137,9 +149,21 @@ class SiteFeatures:
         amounts = [total[:, self._steps(hours) - 1] for hours in self.FLOW_HOURS]
         amounts += [total[:, -1], total.max(axis=1), lowest[:, -1], (total - lowest).max(axis=1)]
         needed = np.maximum(net, 0).sum(axis=1)
-        return [_soft(amount) for amount in (*amounts, needed, total[:, -1] - needed)]
+        return [soft(amount) for amount in (*amounts, needed, total[:, -1] - needed)]
 
 
-def _soft(batteries: Array) -> Array:
+def mid_price(view: View) -> Array:
+    """Halfway between the prices of an import and of an export."""
+    return (view["buy"] + view["sell"]) / 2
+
+
+def price_spread(buy: Array, sell: Array, where: Array | bool = True) -> Array:
+    """[days, 1]: how far the value of stored energy may lie from the day's prices."""
+    size = abs(buy).mean(axis=1, where=where) + abs(buy - sell).mean(axis=1, where=where)
+    size += 4 * sell.std(axis=1, where=where)
+    return np.asarray(size[:, None] / 4 + 1e-6)
+
+
+def soft(batteries: Array) -> Array:
     """Beyond a full battery, more matters less and less."""
     return np.arcsinh(2 * batteries)

@@ -1,31 +1,40 @@
-"""The EMS as a Problem: days, a plant and its features put together."""
+"""The EMS as a Problem: days, a plant and its methods put together."""
 
+from collections.abc import Mapping
+from dataclasses import asdict
 from functools import partial
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
-from unify_cli import Array, Arrays, Instances, Problem, Split, State, Virtual
-from unify_cli.use_cases.ems import report
+from unify_cli import Array, InputError, Instances, Problem, Split
+from unify_cli.use_cases.ems import inputs, report
 from unify_cli.use_cases.ems.columns import CsvData
 from unify_cli.use_cases.ems.csv_data import read_site
-from unify_cli.use_cases.ems.days import PAPER_NOISE, Days, GivenForecast, each_part
+from unify_cli.use_cases.ems.days import PAPER_NOISE, Days, each_part, split_site
 from unify_cli.use_cases.ems.examine import examine
-from unify_cli.use_cases.ems.features import PaperFeatures, SiteFeatures, TraderFeatures
+from unify_cli.use_cases.ems.forecast import Correction
 from unify_cli.use_cases.ems.generated import GeneratedData, generate
-from unify_cli.use_cases.ems.hindsight import Hindsight
+from unify_cli.use_cases.ems.installation import Installation, Observation
+from unify_cli.use_cases.ems.mpc import TunedMpc
 from unify_cli.use_cases.ems.paper_data import PaperData, read_paper
-from unify_cli.use_cases.ems.plant import KWH_PER_MWH, Paper, Site, stage
-from unify_cli.use_cases.ems.rules import no_battery, self_consumption
+from unify_cli.use_cases.ems.plant import Paper, Site
+from unify_cli.use_cases.ems.rules import CapAndReserve, NoBattery, SelfConsumption
+from unify_cli.use_cases.ems.tariff import KWH_PER_MWH
 
-Observation = Literal["relative", "paper"]
+PEAK_SEGMENTS = 10
 
 
 def build(
-    data: GeneratedData | PaperData | CsvData, plant: Paper | Site, observation: Observation = "relative"
+    data: GeneratedData | PaperData | CsvData, plant: Paper | Site, observation: Observation = "planned"
 ) -> Problem:
+    """The problem that the keys `data`, `plant` and `use_case.observation` describe."""
+    if plant.initial_peak_kw:
+        raise InputError("plant.initial_peak_kw is for `unify decide`. Scoring starts each month with no peak.")
     if isinstance(data, CsvData):
-        return assemble(read_site(data), plant, observation, noise=None)
+        days = read_site(data, needs_price=plant.needs_price)
+        days.split = split_site(days, data, by_months=plant.has_peak_charge)
+        return assemble(days, plant, observation, noise=None)
     days = read_paper(data) if isinstance(data, PaperData) else generate(data)
     return assemble(days, plant, observation, PAPER_NOISE if data.noise is None else data.noise)
 
@@ -35,96 +44,82 @@ def assemble(
     plant: Site,
     observation: Observation,
     noise: float | None,
-    worth: float | None = None,
+    facts: Mapping[str, Any] | None = None,
     first_step: int = 0,
+    first_day: int = 0,
 ) -> Problem:
-    """`worth` prices what is left after a run of days; by default it comes from the training days."""
-    assert days.split is not None
-    hours, parts = plant.hours(days.step_minutes), vars(days.split).values()
-    buy, sell = (np.concatenate(side) for side in zip(*(_tariff(plant, part) for part in parts), strict=True))
-    one_price = isinstance(plant, Paper) and bool((buy == sell).all())
-    features = TraderFeatures(plant) if one_price else SiteFeatures(plant, days.step_minutes)
+    """The problem of days that are split, or else of days to decide, with the `facts` that training found.
 
-    def equipped(instances: Instances) -> Instances:
-        buy, sell = _tariff(plant, instances)
-        prices = {"buy": buy} | ({} if one_price else {"sell": sell})
-        known = instances.known | prices | features.known(lengths=instances.lengths, **prices)
-        instances = instances.replacing(position=instances.position if plant.carry_over else None)
-        return instances.replacing(known=known | _recovery(plant, instances, hours, first_step))
+    Deciding starts at `first_step` of the row `first_day`. Earlier days only show what yesterday was like.
+    """
+    if plant.has_peak_charge and observation != "planned":
+        raise InputError(f"use_case.observation={observation} does not see a peak. Leave it out with a peak charge.")
+    parts = [days.instances[first_day:]] if days.split is None else list(vars(days.split).values())
+    prices = [inputs.prices(part, plant, days.step_minutes) for part in parts]
+    one_price = isinstance(plant, Paper) and all((each["buy"] == each["sell"]).all() for each in prices)
+    if facts is None:
+        facts = _fitted(parts[0], prices[0], plant, days.step_minutes)
+    correction = Correction(**facts["correction"]) if "correction" in facts else Correction.none()
+    peaks = np.array(facts["peaks"]) if plant.has_peak_charge and "peaks" in facts else None
+    if plant.has_peak_charge and peaks is None:
+        raise InputError("The policy cannot serve a peak charge, as it was trained without one. Train again.")
+    site = Installation(
+        plant, days.step_minutes, observation, noise, facts["worth"], None if one_price else correction, peaks
+    )
 
-    split = each_part(days.split, equipped)
-    if worth is None:
-        worth = plant.efficiency * float(np.mean(_tariff(plant, split.train))) if plant.carry_over else 0.0
-    largest_flow = _largest_flow(plant, split) if (sell > buy).any() else None
-    low, high = _value_range(plant, buy, sell)
-    paper = observation == "paper"
-    observed = PaperFeatures() if paper else features
-    centre, spread = (0.0, 1.0) if paper else (features.centre, features.spread)
-    return Problem(
-        stage=partial(stage, plant=plant, hours=hours, largest_flow=largest_flow),
-        data=split,
-        virtual={"value": Virtual(low, high, np.array([worth]), (plant.tranches,), centre=centre, spread=spread)},
-        state={"level": State(plant.initial_level_kwh, *plant.band, worth, features.centre)},
-        observe=observed.now,
-        observe_ahead=observed.ahead,
-        forecaster=GivenForecast(noise),
-        idle={"battery_kw": 0.0},
-        baselines={
-            "no-battery": partial(no_battery, plant, hours),
-            "self-consumption": partial(self_consumption, plant, hours),
-        },
+    def prepared(part: Instances) -> Instances:
+        return site.equipped(_with_inputs(part, days, site), first_step=first_step)
+
+    data = prepared(parts[0]) if days.split is None else each_part(days.split, prepared)
+    baselines = {"no-battery": NoBattery, "self-consumption": partial(SelfConsumption, site)}
+    if not isinstance(plant, Paper):
+        baselines |= {"pto": partial(TunedMpc, site), "cap-and-reserve": partial(CapAndReserve, site)}
+    facts = {**facts, "step_minutes": days.step_minutes, "files": days.files}
+    if days.utc_offsets:
+        facts["utc_offsets"] = days.utc_offsets
+    layout = {"features": type(site.observed).__name__, "carry_over": plant.carry_over and not one_price}
+    layout |= {"tranches": plant.tranches, "peak_segments": None if peaks is None else len(peaks) - 1}
+    return site.problem(
+        data,
+        baselines=baselines,
         references=("no-battery",),
-        trainers={"hindsight": Hindsight},
-        report=partial(report.add, plant, days.step_minutes),
+        remix=partial(site.remixed, data.train) if isinstance(data, Split) and not one_price else None,
+        report=partial(report.add, site, days),
         examine=partial(examine, days),
-        notes=days.notes,
-        layout={"features": type(observed).__name__, "carry_over": plant.carry_over and not one_price},
-        facts={
-            "step_minutes": days.step_minutes,
-            **({"utc_offsets": days.utc_offsets} if days.utc_offsets else {}),
-            "worth": worth,
-            "efficiency": plant.efficiency,
-            "wear": plant.wear_per_mwh / KWH_PER_MWH,
-            "tranche_edges": plant.edges(plant.tranches).tolist(),
-        },
+        notes=[*days.notes, plant.in_words("export_price" in parts[0].known)],
+        layout=layout,
+        facts=facts,
     )
 
 
-def _tariff(plant: Site, instances: Instances) -> tuple[Array, Array]:
-    return plant.tariff(instances.known["price"], instances.known.get("export_price"))
+def _fitted(train: Instances, prices: Mapping[str, Array], plant: Site, step_minutes: int) -> dict[str, Any]:
+    """What is found from the training days, as JSON."""
+    if plant.leftover_price_per_mwh is not None:
+        worth = plant.leftover_price_per_mwh / KWH_PER_MWH
+    elif plant.carry_over and not plant.has_peak_charge:
+        worth = plant.efficiency * float(np.mean([prices["buy"], prices["sell"]]))
+    else:
+        worth = 0.0
+    facts: dict[str, Any] = {"worth": worth}
+    if not isinstance(plant, Paper):
+        facts["correction"] = asdict(Correction.fit(train, step_minutes))
+    if plant.peak_tiers:
+        facts["peaks"] = [0.0, *(limit for limit, _ in plant.peak_tiers)]
+    elif plant.has_peak_charge:
+        # Finer where a battery can bring the peak to: well below the highest load.
+        highest = max(float(train.outcome["load"].max()), plant.most_charge / 100)
+        facts["peaks"] = (1.2 * highest * np.linspace(0, 1, PEAK_SEGMENTS + 1) ** 1.5).tolist()
+    return facts
 
 
-def _largest_flow(plant: Site, split: Split) -> float:
-    """A bound on the grid's flow with room for any scenario, which an exclusive pair needs."""
-    parts = [part.known | part.outcome for part in vars(split).values()]
-    flow = max(abs(part[name]).max() for part in parts for name in ("load", "pv", "load_forecast", "pv_forecast"))
-    return 4 * float(flow) + plant.power_kw + plant.generator_kw
-
-
-def _value_range(plant: Site, buy: Array, sell: Array) -> tuple[float, float]:
-    """Wide enough to force either direction at any price, but never worth passing a grid limit for."""
-    generator = plant.generator_price_per_mwh / KWH_PER_MWH if plant.generator_kw else 0.0
-    prices = [buy.min(), buy.max(), sell.min(), sell.max(), generator, 0.0]
-    margin = 0.25 * (max(prices) - min(prices)) + plant.wear_per_mwh / KWH_PER_MWH + 1e-3
-    low, high = (min(prices) - margin) / plant.efficiency, (max(prices) + margin) / plant.efficiency
-    if plant.excess_price_per_mwh is not None:
-        excess = 0.99 * plant.efficiency * plant.excess_price_per_mwh / KWH_PER_MWH
-        if plant.import_limit_kw is not None:
-            high = max(excess + min(buy.min(), 0.0), 0.0)
-        if plant.export_limit_kw is not None:
-            low = min(max(sell.max(), 0.0) - excess, 0.0)
-    return float(low), float(high)
-
-
-def _recovery(plant: Site, instances: Instances, hours: float, first_step: int) -> Arrays:
-    """How far outside the band the level may still be, after each step, when it started outside."""
-    (low, high), level, power = plant.band, plant.initial_level_kwh, plant.power_kw
-    if low <= level <= high:
-        return {}
-    name, outside, limit = (
-        ("below", low - level, plant.import_limit_kw) if level < low else ("above", level - high, plant.export_limit_kw)
-    )
-    rate = np.clip(power if limit is None else limit, power / 10, power) / 2 * plant.efficiency * hours
-    earlier = np.concatenate([np.cumsum(instances.lengths[run]) - instances.lengths[run] for run in instances.runs()])
-    steps = np.minimum(np.arange(instances.horizon), instances.lengths[:, None] - 1) + 1 + earlier[:, None] - first_step
-    return {name: np.maximum(outside - rate * np.maximum(steps, 0), 0.0)}
+def _with_inputs(part: Instances, days: Days, site: Installation) -> Instances:
+    """Some of the days, with their prices and with what is known of their neighbours."""
+    plant, minutes = site.plant, site.step_minutes
+    known = part.known | inputs.prices(part, plant, minutes)
+    if site.correction is None:
+        del known["sell"]
+        return part.replacing(known=known)
+    known |= inputs.calendar(part, plant, minutes) | site.correction.expected(part, minutes)
+    known |= inputs.yesterday(part, days.instances, minutes)
+    part = part.replacing(known=known)
+    return inputs.by_month(part, is_whole=days.split is not None) if plant.has_peak_charge else part

@@ -3,36 +3,57 @@
 import numpy as np
 
 from unify_cli import Array, Instances
+from unify_cli.use_cases.ems.inputs import with_ends
 
-NEARBY = 20  # days, so that a remixed day stays within its season
-SCALING = 0.2  # the deviation of the logarithm of load's and PV's size
-PRICES = ("price", "export_price", "buy", "sell", "price_spread")
+NEARBY = 21  # days, so that a remixed day stays within its season
+SCALING = 0.15  # the deviation of the logarithm of load's and PV's size, once for a run and once for each day
+BLEND = 0.3  # the largest share of a second day's prices
+LOAD = ("load", "load_forecast", "load_expected", "load_tomorrow", "load_usual")
+PV = ("pv", "pv_forecast", "pv_usual")
+PRICES = ("buy", "sell", "buy_tomorrow", "sell_tomorrow")
 
 
-def remix(train: Instances, rows: Array, rng: np.random.Generator) -> Instances:
-    """The load of `rows`, each with the PV of one nearby day and a blend of the prices of two others.
+def remix(train: Instances, runs: int, length: int, rng: np.random.Generator) -> Instances:
+    """Runs of `length` days. Each has the load of one stretch of days, the PV of one nearby, and the prices of two.
 
     A series keeps its own forecast, so the forecasts stay as good or bad as they really are.
     """
-    weekend = train.known["weekday"][:, 0] >= 5
+    train = train[train.lengths == np.bincount(train.lengths).argmax()]  # without the days when clocks change
+    weekday = train.known["weekday"][:, 0]
+    starts = np.resize(rng.permutation(len(train)), runs)
 
-    def nearby(kind: Array) -> Array:
-        chosen = rows
-        for _ in range(8):
-            other = np.clip(rows + rng.integers(-NEARBY, NEARBY + 1, len(rows)), 0, len(train) - 1)
-            chosen = np.where(kind[other] == kind[rows], other, chosen)
-        return chosen
+    def stretches(first: Array) -> Array:
+        return ((first[:, None] + np.arange(length)) % len(train)).ravel()
 
-    days = train[rows].replacing(position=None)
-    for name, source in (("load", rows), ("pv", nearby(train.lengths))):
-        size = rng.lognormal(0, SCALING, (len(rows), 1))
-        days.outcome[name] = train.outcome[name][source] * size
-        days.known[f"{name}_forecast"] = train.known[f"{name}_forecast"][source] * size
-    one, other = (nearby(2 * train.lengths + weekend) for _ in range(2))
-    share = rng.uniform(0, 0.3, (len(rows), 1)) * ("outlook" not in train.known)
-    for name in train.known.keys() & {*PRICES, "outlook"}:
-        values = train.known[name]
-        days.known[name] = values[one] if name == "outlook" else (1 - share) * values[one] + share * values[other]
-    for name in days.known.keys() & {"below", "above"}:
-        days.known[name] = 0 * days.known[name]
+    def nearby(same_weekday: bool) -> Array:
+        candidates = (starts[:, None] + np.arange(-NEARBY, NEARBY + 1)) % len(train)
+        suits = (weekday[candidates] == weekday[starts, None]) | (not same_weekday)
+        return stretches(candidates[np.arange(runs), (rng.random(suits.shape) + suits).argmax(axis=1)])
+
+    def for_each_run(values: Array) -> Array:
+        return np.repeat(values, length)[:, None]
+
+    rows, sunny = stretches(starts), nearby(same_weekday=False)
+    days = train[rows]
+    real = train.known | train.outcome
+    mixed = {"pv_yesterday": real["pv_yesterday"][sunny]}
+    for names, source in ((LOAD, rows), (PV, sunny)):
+        size = for_each_run(rng.lognormal(0, SCALING, runs)) * rng.lognormal(0, SCALING, (len(rows), 1))
+        mixed |= {name: real[name][source] * size for name in names}
+
+    one, other = nearby(same_weekday=True), nearby(same_weekday=True)
+    share = for_each_run(rng.uniform(0, BLEND, runs))
+    for name in PRICES:
+        weight = share[:, :, None] if name.endswith("tomorrow") else share
+        mixed[name] = (1 - weight) * real[name][one] + weight * real[name][other]
+    for name in ("buy", "sell"):  # the real tomorrow may be a held-out day
+        mixed[f"{name}_tomorrow"][:, :, 1] = np.roll(mixed[name], -1, axis=0)
+
+    outcome = {name: mixed.pop(name) for name in ("load", "pv")}
+    day_of_run = np.arange(len(rows)) % length
+    position = np.arange(len(rows)) + np.arange(len(rows)) // length
+    days = days.replacing(known=days.known | mixed, outcome=outcome, position=position)
+    if "days_left" in days.known:  # each run is a month
+        days.known["days_left"] = (length - 1.0 - day_of_run)[:, None]
+        days = with_ends(days, day_of_run == length - 1)
     return days
