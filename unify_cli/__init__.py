@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from unify_cli.settings import Count, Location, NonNegative, Positive, Settings, Share
     from unify_cli.simulation import Decide, Policy, evaluate, rollout
     from unify_cli.split import Data, Split
-    from unify_cli.training.descent import Descent
     from unify_cli.training.optimiser import Optimiser, array, tensor
     from unify_cli.training.trainer import Trainer, Training
 
@@ -74,7 +73,6 @@ _MODULES = {
     "results.statistics": "Paired interval",
     "simulation": "Decide Policy evaluate rollout",
     "settings": "Count Location NonNegative Positive Settings Share",
-    "training.descent": "Descent",
     "training.optimiser": "Optimiser array tensor",
     "training.trainer": "Trainer Training",
 }

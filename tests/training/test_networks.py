@@ -90,7 +90,7 @@ def test_any_trainer_trains_a_users_network_repeatably_and_leaves_the_generators
         before = generators(), torch.get_num_threads()
         trained = unify_cli.train(problem, trainer={"name": name, "checks": 2} | TRAINERS[name])
         assert (generators(), torch.get_num_threads()) == before
-        vectors.append([checkpoint.network.vector() for checkpoint in trained._history.checkpoints[""]])
+        vectors.append([checkpoint.network.vector() for checkpoint in trained._history.trainings[""].checkpoints])
     assert len(vectors[0][0]) == sum(weight.numel() for weight in with_buffers(2, 1).parameters())
     assert not np.array_equal(vectors[0][0], vectors[0][-1])
     np.testing.assert_array_equal(*vectors)

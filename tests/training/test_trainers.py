@@ -2,7 +2,7 @@ import warnings
 
 import numpy as np
 import pytest
-from helpers import TINY_WSMC, baseline, experiment, newsvendor_problem, store_problem
+from helpers import ROOT, TINY_WSMC, baseline, experiment, newsvendor_problem, store_problem
 
 import unify_cli
 from unify_cli import InputError, Instances, Unsupported
@@ -46,7 +46,7 @@ def test_any_trainer_works_with_any_learned_mode_and_a_seed_repeats(name, mode, 
         {"pairs": 8, "steps": 2000} if name == "es" else {"envs": 32}
     )
     runs = [unify_cli.train(store_problem(20), mode=mode, model=model, trainer=trainer) for _ in range(2)]
-    one, other = (run._history.checkpoints[""] for run in runs)
+    one, other = (run._history.trainings[""].checkpoints for run in runs)
     np.testing.assert_array_equal(one[-1].network.vector(), other[-1].network.vector())
     assert not np.array_equal(one[0].network.vector(), one[-1].network.vector())
     row = runs[0].evaluate(baselines=["oracle"]).iloc[0]
@@ -100,3 +100,11 @@ def test_the_papers_pure_rl_pays_ten_thousand_for_a_broken_constraint():
     assert env.reset(seed=0)[0].shape == (289,)
     outcomes = [env.step(np.array([1.0, -1.0]))[1:3] for _ in range(5)]  # 800 lasts four steps of 200
     assert outcomes == [(0, False)] * 4 + [(-10_000, True)]
+
+
+def test_the_manuals_own_trainer_learns_the_critical_quantile():
+    page, names = (ROOT / "docs" / "training.md").read_text(), {}
+    exec(page.split("# mine/reinforce.py")[1].split("```")[0], names)
+    problem = newsvendor_problem(trainers={"reinforce": names["Reinforce"]})
+    trained = unify_cli.train(problem, model="linear", trainer="reinforce")
+    np.testing.assert_allclose(trained.decide(Instances({"x": [1.5, 2.5]}))["order"], [31, 41], atol=2)

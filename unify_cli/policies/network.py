@@ -139,13 +139,6 @@ class Network:
             values += bias[..., None, :]
         return bounded(values.reshape(len(features), -1), self.output)
 
-    def layers(self, features: Array) -> list[Array]:
-        """The input, each hidden layer and the output, for `Descent`."""
-        values = [features]
-        for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
-            values.append(np.tanh(values[-1].astype(weight.dtype, copy=False) @ weight + bias))
-        return [*values, values[-1] @ self.weights[-1] + self.biases[-1]]
-
     def vector(self) -> Array:
         """All weights and biases, end to end."""
         return np.concatenate([part.ravel() for part in (*self.weights, *self.biases)])
