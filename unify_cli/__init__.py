@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from unify_cli.reading.series import Series, read_issued, read_parts, read_series
     from unify_cli.reading.table import Table, TableFormat
     from unify_cli.reading.time_columns import Stamps, holds_time, read_stamps, with_a_row_per_interval
-    from unify_cli.results.plots import colour, log_scale, new_figure
+    from unify_cli.regression import Regression, ridge
+    from unify_cli.results.plots import colour, draw_stand_in, log_scale, new_figure
     from unify_cli.results.results import Findings, Results
     from unify_cli.results.statistics import Paired, interval
     from unify_cli.settings import Count, Location, NonNegative, Positive, Settings, Share
@@ -68,7 +69,8 @@ _MODULES = {
     "reading.series": "Series read_issued read_parts read_series",
     "reading.table": "Table TableFormat",
     "reading.time_columns": "Stamps holds_time read_stamps with_a_row_per_interval",
-    "results.plots": "colour log_scale new_figure",
+    "regression": "Regression ridge",
+    "results.plots": "colour draw_stand_in log_scale new_figure",
     "results.results": "Findings Results",
     "results.statistics": "Paired interval",
     "simulation": "Decide Policy evaluate rollout",

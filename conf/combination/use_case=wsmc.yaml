@@ -3,4 +3,4 @@ defaults:
   - override /mode: all-at-once
 
 scenarios: 100
-baselines: [quantile, pto, saa, oracle]
+baselines: [fitted-poisson, fitted-negbin, quantile, pto, saa, oracle]

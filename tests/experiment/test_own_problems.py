@@ -21,11 +21,11 @@ EXAMPLES = ROOT / "docs" / "examples"
 
 def test_train_save_load_and_decide_from_python():
     problem = store_problem()
-    trained = unify_cli.train(problem, trainer={"steps": 20_000})
+    trained = unify_cli.train(problem, trainer={"steps": 20_000}, sddp={"iterations": 5})
     trained.save("policy.npz")
     loaded, test = unify_cli.load("policy.npz", problem), trained.problem.split.test
     results = loaded.results()
-    assert list(results.summary["mean_cost"]) == list(trained.evaluate()["mean_cost"]) and len(results.summary) == 4
+    assert list(results.summary["mean_cost"]) == list(trained.evaluate()["mean_cost"]) and len(results.summary) == 6
     steps = results.rollouts["sequential"].steps
     decided = loaded.decide(test, step=3, state={"stock": steps["next:stock"][:, 2]})
     np.testing.assert_allclose(

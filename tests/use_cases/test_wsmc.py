@@ -12,7 +12,7 @@ from scipy import sparse, stats
 import unify_cli
 from unify_cli import TableFormat, TwoStage
 from unify_cli.optimization.highs import Limits
-from unify_cli.use_cases.wsmc.distributions import chances
+from unify_cli.use_cases.wsmc.distributions import fit_dispersion, tabulate
 from unify_cli.use_cases.wsmc.files import read_sets
 from unify_cli.use_cases.wsmc.generated import GeneratedData, generate
 from unify_cli.use_cases.wsmc.report import expected_costs
@@ -74,10 +74,33 @@ def test_the_generator_keeps_its_promises():
 
 def test_distributions_match_scipys():
     rate = np.array([0.5, 8, 60])
-    poisson, wide = chances(rate), chances(rate, 12)
-    np.testing.assert_allclose(poisson, stats.poisson.pmf(np.arange(len(poisson))[:, None], rate), atol=1e-12)
-    np.testing.assert_allclose(wide, stats.nbinom.pmf(np.arange(len(wide))[:, None], 12, 12 / (12 + rate)), atol=1e-12)
-    np.testing.assert_allclose([poisson.sum(axis=0), wide.sum(axis=0)], 1, atol=1e-10)
+    poisson, wide = tabulate(rate), tabulate(rate, 1 / 12)
+    np.testing.assert_allclose(poisson.chances, stats.poisson.pmf(poisson.demand, rate), atol=1e-11)
+    np.testing.assert_allclose(wide.chances, stats.nbinom.pmf(wide.demand, 12, 12 / (12 + rate)), atol=1e-11)
+
+
+def test_a_law_of_large_demands_is_thinned_and_keeps_its_moments():
+    demand, chances = tabulate(np.array([2e6]), 0.04, most_levels=400)
+    mean = (demand * chances).sum()
+    assert len(demand) <= 400 and mean == pytest.approx(2e6, rel=1e-4)
+    assert ((demand - mean) ** 2 * chances).sum() == pytest.approx(2e6 + 0.04 * 4e12, rel=1e-3)
+
+
+@pytest.mark.parametrize("dispersions", [[1e-9] * 20, [0.2] * 20, [1e-9] * 10 + [0.5] * 10])
+def test_dispersions_are_recovered(dispersions):
+    rng, dispersions = np.random.default_rng(0), np.array(dispersions)
+    rate = rng.uniform(2, 40, (1000, 20))
+    demand = rng.poisson(rng.gamma(1 / dispersions, rate * dispersions))
+    np.testing.assert_allclose(fit_dispersion(rate, demand), dispersions, rtol=0.2, atol=0.006)
+
+
+@pytest.mark.parametrize(("law", "poisson_is_right"), [({}, True), ({"demand": "negative-binomial"}, False)])
+def test_a_plan_on_the_fitted_law_nears_the_floor_where_that_law_is_right(law, poisson_is_right):
+    data = TINY_WSMC["data"] | law | {"instances": 2000, "shape": 4}
+    trained = unify_cli.train("wsmc", data=data, mode="pto", scenarios=1)
+    ratio = trained.evaluate(baselines=["fitted-poisson", "fitted-negbin"]).set_index("method")["floor_ratio"]
+    assert 1 - 1e-9 <= ratio["fitted-negbin"] < 1.01
+    assert 1 - 1e-9 <= ratio["fitted-poisson"] < 1.005 if poisson_is_right else ratio["fitted-poisson"] > 1.2
 
 
 def test_the_floor_matches_a_large_saa_and_expected_cost_a_simulation():
@@ -87,7 +110,7 @@ def test_the_floor_matches_a_large_saa_and_expected_cost_a_simulation():
     draws = np.random.default_rng(0).poisson(rate, (100_000, 12)) * 1.0
     sampled = TwoStage(problem.plain.program, ["units"], ["demand"], Limits()).solve({"demand": draws}).values["units"]
     floor = baseline(setup, "floor", instance).steps["units"][0]
-    exact, approximate = expected_costs(sets, np.vstack([floor, sampled]), chances(rate))
+    exact, approximate = expected_costs(sets, np.vstack([floor, sampled]), tabulate(rate))
     assert exact - 1e-6 <= approximate <= 1.002 * exact
     assert problem.model().settle({"demand": draws}, {"units": floor}).cost.mean() == pytest.approx(exact, rel=0.005)
 

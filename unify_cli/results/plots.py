@@ -127,6 +127,16 @@ def learning_curve(curve: pd.DataFrame, method: str) -> Any:
     return figure
 
 
+def draw_stand_in(x: Any, virtual: Any, outcome: Any, method: str, name: str, x_label: str, title: str) -> Any:
+    """A method's virtual values against `x`, beside the outcome `name` that they stand in for."""
+    figure, axes = new_figure()
+    axes.scatter(x, virtual, 14, colour(method), label=f"Virtual {name}")
+    axes.scatter(x, outcome, 16, "#444444", marker="x", linewidths=0.9, label=f"True {name}")
+    axes.set(xlabel=x_label, ylabel=f"{name.capitalize()} (units)", title=title)
+    figure.legend(loc="outside lower center", ncols=2)
+    return figure
+
+
 def cost_by_method(results: Any) -> Any:
     """Against the oracle on the same instances, so that methods scored on fewer of them compare fairly."""
     has_oracle = "oracle" in results.rollouts

@@ -1,2 +1,3 @@
 # @package _global_
-baselines: [quantile, pto, saa, floor, oracle]  # the floor needs the true distribution
+# The floor needs the true distribution.
+baselines: [fitted-poisson, fitted-negbin, quantile, pto, saa, floor, oracle]

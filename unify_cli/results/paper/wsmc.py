@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from unify_cli.results.paper.sources import NAMES, SETTINGS, Sources, spread
-from unify_cli.results.plots import band, colour, log_scale, new_figure
+from unify_cli.results.plots import band, colour, draw_stand_in, log_scale, new_figure
 
 UNIFY = "all-at-once"
 PUBLISHED = {  # cost / oracle, and run time / UNIFY's
@@ -30,13 +30,8 @@ def demands(sources: Sources) -> pd.DataFrame:
 
 
 def draw_demands(data: pd.DataFrame) -> Any:
-    figure, axes = new_figure()
-    axes.scatter(data["x"], data["virtual_demand"], 16, colour(UNIFY), label="Virtual demand")
-    axes.scatter(data["x"], data["true_demand"], 18, "#444444", marker="x", linewidths=0.9, label="True demand")
-    axes.set(xlabel="Feature x", ylabel="Demand (units)")
-    axes.set_title(f"Product {data['product'][0]} of a generated problem, on the test instances", fontsize=9)
-    axes.legend(loc="upper left")
-    return figure
+    title = f"Product {data['product'][0]} of a generated problem, on the test instances"
+    return draw_stand_in(data["x"], data["virtual_demand"], data["true_demand"], UNIFY, "demand", "Feature x", title)
 
 
 def rate_errors(sources: Sources) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The WSMC's own baselines: the floor, and the best single quantile."""
+"""The WSMC's own baselines: plans on a whole law of demand, true or fitted, and on the best single quantile."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -13,34 +13,103 @@ from unify_cli import (
     Decision,
     Instances,
     Policy,
+    Regression,
     StageModel,
     TwoStage,
     Unsupported,
     View,
     rollout,
 )
+from unify_cli.use_cases.wsmc.distributions import LEAST_RATE, Table, fit_dispersion, tabulate
 
-Distribution = Callable[[Array], Array]
+NEGLIGIBLE = 1e-10  # a chance
+MOST_LEVELS = 400  # of a fitted law, so that demands in the millions take no longer than small ones
 
 
-class Floor(Policy):
-    """The least expected cost without knowing the demand: one MILP over its true distribution."""
+class OnLaw(Policy):
+    """The plan of least expected cost under a law of demand: one two-stage MILP, with no sampling."""
 
-    clairvoyant = True  # it reads the true rates, never the demand
+    def __init__(self, context: Context) -> None:
+        self.context, self.problem = context, context.problem
+        program = self.problem.plain.require_program("A plan on a law of demand")
+        self.two_stage = TwoStage(program, ["units"], ["demand"], context.limits)
 
-    def __init__(self, distribution: Distribution | None, context: Context) -> None:
-        if distribution is None:
-            raise Unsupported("floor needs the true distribution of demand, which only generated data has.")
-        self.distribution = distribution
-        self.two_stage = TwoStage(context.problem.plain.require_program("floor"), ["units"], ["demand"], context.limits)
+    def rates(self, instances: Instances) -> Array:
+        """The mean demands, [instances, products]."""
+        raise NotImplementedError
+
+    def table(self, rate: Array) -> Table:
+        """The law of one instance."""
+        raise NotImplementedError
 
     def start(self, model: StageModel, instances: Instances) -> Decide:
         def plan(rate: Array) -> Decision:
-            weights = self.distribution(rate)
-            demand = np.broadcast_to(np.arange(len(weights))[:, None], weights.shape)
-            return self.two_stage.solve({"demand": demand}, np.where(weights > 1e-10, weights, 0.0))
+            demand, chances = self.table(rate)
+            return self.two_stage.solve({"demand": demand}, np.where(chances > NEGLIGIBLE, chances, 0.0))
 
-        return lambda view: Decision.join([plan(rate) for rate in instances.outcome["rate"][view.rows, 0]])
+        return lambda view: Decision.join([plan(rate) for rate in self.rates(instances[view.rows])])
+
+
+class Floor(OnLaw):
+    """Plans on the true law, which gives the least expected cost of any policy that cannot see the demand."""
+
+    clairvoyant = True  # it reads the true rates, never the demand
+
+    def __init__(self, dispersion: float | None, context: Context) -> None:
+        if dispersion is None:
+            raise Unsupported("floor needs the true distribution of demand, which only generated data has.")
+        super().__init__(context)
+        self.dispersion = dispersion
+
+    def rates(self, instances: Instances) -> Array:
+        return instances.outcome["rate"][:, 0]
+
+    def table(self, rate: Array) -> Table:
+        return tabulate(rate, self.dispersion)
+
+
+class FittedPoisson(OnLaw):
+    """Plans on the law from which `pto` draws its scenarios."""
+
+    def fit(self) -> None:
+        """Fit the Poisson regression."""
+        self.fitted = self.context.forecast()
+
+    def rates(self, instances: Instances) -> Array:
+        return self.problem.forecaster.mean(self.fitted, instances, ["demand"])["demand"][:, 0]
+
+    def table(self, rate: Array) -> Table:
+        return tabulate(rate, most_levels=MOST_LEVELS)
+
+
+class FittedNegativeBinomial(FittedPoisson):
+    """Fits the dispersion too. Its rates may be curved, by the same regression that a learned policy starts from."""
+
+    def fit(self) -> None:
+        """Choose linear or curved rates by their Poisson likelihood on validation data, then fit the dispersion."""
+        super().fit()
+        train, validation = self.problem.split.train, self.problem.split.validation
+        candidates = [super().rates, _curved_rates(train)]
+
+        def likelihood(rates: Callable[[Instances], Array]) -> float:
+            rate = rates(validation)
+            return float((validation.outcome["demand"][:, 0] * np.log(rate) - rate).sum())
+
+        self._rates = max(candidates, key=likelihood)
+        self.dispersion = fit_dispersion(self._rates(train), train.outcome["demand"][:, 0])
+
+    def rates(self, instances: Instances) -> Array:
+        return self._rates(instances)
+
+    def table(self, rate: Array) -> Table:
+        return tabulate(rate, self.dispersion, MOST_LEVELS)
+
+
+def _curved_rates(train: Instances) -> Callable[[Instances], Array]:
+    features = train.known["x"][:, 0]
+    middle, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 1e-12)
+    regression = Regression.fit((features - middle) / spread, train.outcome["demand"][:, 0].astype(float), "mlp")
+    return lambda instances: np.maximum(regression.mean((instances.known["x"][:, 0] - middle) / spread), LEAST_RATE)
 
 
 class Quantile(Policy):
@@ -53,9 +122,10 @@ class Quantile(Policy):
         self.context, self.problem = context, context.problem
 
     def fit(self) -> None:
+        """Choose the quantile that costs least on the latest training periods."""
         self.fitted, train = self.context.forecast(), self.problem.split.train
-        train = train[-max(self.MOST_DEMANDS // train.outcome["demand"].shape[2], 50) :]
-        train = train[np.argsort(self._rates(train).sum(axis=1))]  # alike rows in turn: each solve warms the next
+        products = train.outcome["demand"].shape[2]
+        train = train[-max(self.MOST_DEMANDS // products, 50) :]
         model = self.problem.model(self.context.limits, relax=True)
 
         @cache
@@ -67,13 +137,11 @@ class Quantile(Policy):
         best = bisect_left(range(len(self.CANDIDATES) - 1), True, key=lambda index: cost(index + 1) > cost(index))
         self.level = self.CANDIDATES[best]
 
-    def _rates(self, instances: Instances) -> Array:
-        return self.problem.forecaster.mean(self.fitted, instances, ["demand"])["demand"][:, 0]
-
     def start(self, model: StageModel, instances: Instances) -> Decide:
         from scipy.special import pdtrik  # slow to import
 
         def decide(view: View) -> Decision:
-            return model.solve({"demand": np.ceil(pdtrik(self.level, self._rates(instances[view.rows])))})
+            rates = self.problem.forecaster.mean(self.fitted, instances[view.rows], ["demand"])["demand"][:, 0]
+            return model.solve({"demand": np.ceil(pdtrik(self.level, rates))})
 
         return decide

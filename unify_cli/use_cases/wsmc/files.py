@@ -13,7 +13,7 @@ from scipy import sparse
 from unify_cli import Array, InputError, Instances, Location, Table, TableFormat, answered, read_text
 from unify_cli.use_cases.wsmc.features import FeatureFormat, feature_names, feature_values, refuse_far_values
 from unify_cli.use_cases.wsmc.history import MOST_PRODUCTS, MOST_SETS, History, HistoryData
-from unify_cli.use_cases.wsmc.sets import PENALTY_FACTOR, Sets
+from unify_cli.use_cases.wsmc.sets import Sets
 
 LARGEST_DEMAND = 1e9
 LARGEST_COST = 10**12
@@ -35,7 +35,9 @@ def read_history(data: CsvData) -> History:
     """The past periods, with the sets that can meet their demand."""
     # `header_row` and `sheet` describe the history.
     sets = read_sets(data.sets, TableFormat(encoding=data.encoding, decimal=data.decimal, sheet=data.sets_sheet))
-    if not np.isnan(sets.penalty).any() and (data.penalty or data.penalty_factor != PENALTY_FACTOR):
+    if not np.isnan(sets.penalty).any() and (
+        data.penalty or data.penalty_factor != HistoryData.default().penalty_factor
+    ):
         raise InputError(
             f"{data.sets} states every penalty, so data.penalty and data.penalty_factor would have no effect. "
             "Remove the key, or that file's penalty row."

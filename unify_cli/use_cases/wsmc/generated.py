@@ -1,4 +1,4 @@
-"""Seeded problems like the paper's, and the true distribution of their demand."""
+"""Seeded problems like the paper's."""
 
 from typing import Annotated, Literal, Self
 
@@ -6,8 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy import sparse
 
-from unify_cli import Array, Instances, Share
-from unify_cli.use_cases.wsmc.distributions import chances
+from unify_cli import Instances
 from unify_cli.use_cases.wsmc.history import MOST_DEMANDS, MOST_PRODUCTS, MOST_SETS, History, HistoryData
 from unify_cli.use_cases.wsmc.sets import Sets
 
@@ -15,16 +14,19 @@ MOST_ENTRIES = 5_000_000
 
 
 class GeneratedData(HistoryData):
+    """The `data` keys of a generated problem."""
+
+    defaults_file = "data/wsmc/generated"
+
     name: str = "generated"
-    products: Annotated[int, Field(ge=1, le=MOST_PRODUCTS)] = 200
-    sets: Annotated[int, Field(ge=2, le=MOST_SETS)] = 1000
-    density: Annotated[float, Field(gt=0, le=1)] = 0.02
-    instances: Annotated[int, Field(ge=3)] = 1000
-    test_share: Share = 0.5
-    features: Annotated[int, Field(ge=1, le=1000)] = 1
-    rate: Literal["linear", "nonlinear"] = "linear"
-    demand: Literal["poisson", "negative-binomial"] = "poisson"
-    shape: Annotated[float, Field(ge=0.5, le=1e6)] = 12  # of the negative binomial: the smaller, the wider
+    products: Annotated[int, Field(ge=1, le=MOST_PRODUCTS)]
+    sets: Annotated[int, Field(ge=2, le=MOST_SETS)]
+    density: Annotated[float, Field(gt=0, le=1)]
+    instances: Annotated[int, Field(ge=3)]
+    features: Annotated[int, Field(ge=1, le=1000)]
+    rate: Literal["linear", "nonlinear"]
+    demand: Literal["poisson", "negative-binomial"]
+    shape: Annotated[float, Field(ge=0.5, le=1e6)]
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
@@ -34,30 +36,29 @@ class GeneratedData(HistoryData):
             raise ValueError(f"data.density times data.products times data.sets is past the limit of {MOST_ENTRIES:,}.")
         return self
 
-    def distribution(self, rate: Array) -> Array:
-        return chances(rate, self.shape if self.demand == "negative-binomial" else None)
-
 
 def generate(data: GeneratedData) -> History:
+    """Random sets, and demand whose rate follows random features."""
     rng = np.random.default_rng(data.seed)
-    sets = Sets(
-        _covers(data, rng),
-        rng.integers(1, 101, data.sets) * 1.0,
-        np.full(data.products, np.nan),
-        [str(j + 1) for j in range(data.sets)],
-    )
-    slopes, x = rng.integers(1, 5, data.products), rng.uniform(1, 10, (data.instances, data.features))
+    covers = _covers(data, rng)
+    costs = rng.integers(1, 101, data.sets).astype(float)
+    sets = Sets(covers, costs, np.full(data.products, np.nan), [str(index + 1) for index in range(data.sets)])
+
+    slopes = rng.integers(1, 5, data.products)
+    x = rng.uniform(1, 10, (data.instances, data.features))
     driver = x @ rng.dirichlet(np.ones(data.features), data.products).T  # each product has its own mix of the features
     if data.rate == "nonlinear":  # a season on top of a curved trend, shifted for each product
         driver = (1 + driver**2 / 10) * (1 + 0.3 * np.sin(driver + rng.uniform(0, 2 * np.pi, data.products)))
     rate = slopes * driver
-    demand = rng.poisson(rate if data.demand == "poisson" else rng.gamma(data.shape, rate / data.shape))
+    is_poisson = data.demand == "poisson"
+    demand = rng.poisson(rate if is_poisson else rng.gamma(data.shape, rate / data.shape))
     return History(
-        sets.with_penalties(data.penalty_factor, data.penalty),
-        Instances({"x": x}, {"demand": demand, "rate": rate}),
-        ["x"] if data.features == 1 else [f"x{index + 1}" for index in range(data.features)],
-        [str(index + 1) for index in range(data.products)],
-        ["The problem is generated."],
+        sets=sets.with_penalties(data.penalty_factor, data.penalty),
+        instances=Instances({"x": x}, {"demand": demand, "rate": rate}),
+        features=["x"] if data.features == 1 else [f"x{index + 1}" for index in range(data.features)],
+        products=[str(index + 1) for index in range(data.products)],
+        notes=["The problem is generated."],
+        true_dispersion=0.0 if is_poisson else 1 / data.shape,
     )
 
 

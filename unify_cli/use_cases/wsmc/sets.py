@@ -1,4 +1,10 @@
-"""The sets that can be produced, and the stage model over them."""
+"""The sets that can be produced, and the stage model over them: weighted set multi-cover with shortages.
+
+    minimise    cost . units + penalty . bought
+    such that   covers @ units + bought >= demand,    units whole and >= 0,    bought >= 0
+
+`units` is the decision. `bought` is the recourse, once the demand is known.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,11 +17,11 @@ from scipy import sparse
 
 from unify_cli import Array, InputError, Stage
 
-PENALTY_FACTOR = 10.0
-
 
 @dataclass
 class Sets:
+    """What each set yields and costs, and the penalty for what is not produced."""
+
     covers: Any  # sparse [products, sets]: the units of a product in one unit of a set
     cost: Array
     penalty: Array  # for each unit of a product that must be bought; NaN where it is not stated yet
@@ -44,6 +50,7 @@ class Sets:
 
     @cached_property
     def useful_covers(self) -> Any:
+        """`covers` for the useful sets."""
         return sparse.csr_array(self.covers[:, self.useful])
 
     def stage(self, demand: Array) -> Stage:
@@ -61,6 +68,7 @@ class Sets:
         return Stage(model, {"units": units}, cost)
 
     def as_json(self) -> dict[str, Any]:
+        """The sets as plain lists, to be saved with a policy."""
         entries = self.covers.tocoo()
         arrays = {
             "product": entries.row,
@@ -73,6 +81,7 @@ class Sets:
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Sets":
+        """The inverse of `as_json`."""
         shape = len(saved["penalty"]), len(saved["cost"])
         covers = sparse.csr_array((saved["amount"], (saved["product"], saved["set"])), shape, dtype=float)
         return Sets(covers, np.array(saved["cost"], float), np.array(saved["penalty"], float), saved["names"])
