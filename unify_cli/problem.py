@@ -12,7 +12,7 @@ from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.errors import InputError
 from unify_cli.extensions import Extensions
 from unify_cli.forecast import Forecaster
-from unify_cli.instances import Instances, View
+from unify_cli.instances import Instances, View, at_step
 from unify_cli.optimization.compiler import CompiledStage
 from unify_cli.optimization.highs import Limits
 from unify_cli.optimization.model import StageModel
@@ -74,7 +74,7 @@ class Problem(Extensions):
         return self.data if isinstance(self.data, Split) else Split.of(self.data, Data.default())
 
     def model(self, limits: Limits | None = None, relax: bool = False) -> StageModel:
-        """A solver for the stage. It holds state, so each thread needs its own."""
+        """A solver for the stage. Threads may share it."""
         return StageModel(self.guided, self.plain, limits or Limits(), relax)
 
     @cached_property
@@ -154,7 +154,9 @@ class Problem(Extensions):
         example = {name: values[0, 0].astype(float) for name, values in data.items()}
         example |= {name: values[0] for name, values in self.initial_state(1).items()}
         example |= {name: sum(ranges[name]) / 2 for name in inputs if name not in example}
-        stage = CompiledStage(function, ranges, {name: np.asarray(example[name]) for name in inputs}, self._whole)
+        example = {name: np.asarray(example[name]) for name in inputs}
+        rows = {name: self._rows(name) for name in inputs if name in data}
+        stage = CompiledStage(function, ranges, example, self._whole, rows, list(self.example.known), self.revealed)
         shapes = stage.example.outputs.shapes
         given = {name.removeprefix(NEXT): shape for name, shape in shapes.items() if name.startswith(NEXT)}
         needed = {name: np.shape(state.initial) for name, state in self.state.items()}
@@ -168,6 +170,10 @@ class Problem(Extensions):
         if not stage.controls:
             raise InputError("The stage names no controls.")
         return stage
+
+    def _rows(self, name: str) -> Array:
+        """An input's value at every step of the data."""
+        return np.concatenate([at_step((part.known | part.outcome)[name], *part.every_step()) for part in self.parts])
 
     def _range(self, name: str) -> tuple[Array, Array]:
         """The values of an input over which the compiled stage is verified."""

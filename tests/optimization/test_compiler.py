@@ -1,51 +1,167 @@
+"""The compiled stage is the user's stage: whatever a function does with its inputs, PuLP's own solve agrees."""
+
+import math
+
 import numpy as np
 import pulp
 import pytest
 from helpers import pulp_solve, stage_model
 
-from unify_cli import InputError, Stage, TwoStage
-from unify_cli.optimization.highs import Limits
+from unify_cli import InputError, Instances, Problem, Stage, TwoStage, Virtual
+from unify_cli.optimization.highs import Limits, Status
+
+LIMITS = np.array([9.0, 8, 7, 6, 5, 0, 3])
 
 
-def shaped(transform):
-    def stage(a):
-        model = pulp.LpProblem("shaped", pulp.LpMaximize)
+def shop(limit):
+    """Sells as much as `limit(model, x, day, a)` allows."""
+
+    def stage(day, a, bias):
+        model = pulp.LpProblem("shop", pulp.LpMaximize)
         x = model.add_variable("x", 0, 100)
-        coefficient, side = transform(a)
-        model += coefficient * x <= side
-        model += 1 * x
+        most = limit(model, x, day, a)
+        if most is not None:
+            model += x <= most
+        model += (1 + bias) * x
         return Stage(model, {"x": x}, -1 * x)
 
-    return stage
+    rng = np.random.default_rng(0)
+    known = {"day": np.arange(70) % 7, "a": rng.uniform(1, 3, (70, 20))}
+    return Problem(stage, Instances(known), {"bias": Virtual(0, 1, 0)}), known | {"bias": np.zeros(70)}
 
 
-@pytest.mark.parametrize(
-    ("transform", "reason"),
-    [
-        (lambda a: (1, a.sum() + 2 * a[0]), ""),
-        (lambda a: (1, a[3] * a[1]), "not affine"),
-        (lambda a: (1, max(a[2], 1.05)), "not affine"),
-        (lambda a: (1, round(a[0])), "not affine"),
-        (lambda a: (a[0], 6), "coefficient"),
-    ],
-)
-def test_any_stage_is_solved_rightly_and_only_affine_ones_compile(transform, reason):
-    model = stage_model(shaped(transform), a=([1] * 5, [3] * 5))
-    assert (model.guided.program is None) == bool(reason) and reason in model.guided.reason
-    inputs = np.vstack([np.ones(5), np.random.default_rng(0).uniform(1, 3, (9, 5))])
+def only_on_saturday(model, x, day, a):
+    if day == 5:
+        spare = model.add_variable("spare", 0, a[0])
+        model += x <= 2 * spare
+
+
+def no_bound_on_sunday(model, x, day, a):
+    y = model.add_variable("y", 0, None if day == 6 else a[1])
+    model += x <= y
+
+
+SIMPLE = {
+    "affine": lambda model, x, day, a: a.sum() + 2 * a[0] + day,
+    "weighted sum": lambda model, x, day, a: np.linspace(0, 1, 20) @ a + a.mean(),
+    "comparison": lambda model, x, day, a: 0 if day == 5 else 30,
+    "rare threshold": lambda model, x, day, a: 0 if 1.5 < a[0] < 1.55 else 30,
+    "truth": lambda model, x, day, a: 30 * (day != 2) + (1 if day else 2),
+    "list index": lambda model, x, day, a: LIMITS.tolist()[day] * a[0],
+    "array index": lambda model, x, day, a: LIMITS[day],
+    "key": lambda model, x, day, a: {5: 1, 6: 2}.get(day, 30),
+    "range": lambda model, x, day, a: sum(a[i] for i in range(day)),
+    "max": lambda model, x, day, a: max(a[2], 1.05),
+    "rounding": lambda model, x, day, a: round(a[0]) + math.floor(a[1]) + int(a[2]) + a.round(1)[3] + day // 2,
+    "array rounding": lambda model, x, day, a: a.astype(int).sum() + np.ceil(a)[0],
+    "where": lambda model, x, day, a: np.where((a > 2) & ~(a > 2.9), 0, a).sum() + np.clip(a, 1.5, 2).max(),
+    "any": lambda model, x, day, a: 1 if (a > 2.95).any() else 2,
+    "product": lambda model, x, day, a: a[3] * a[1] + np.exp(a[0]) / (1 + day),
+}
+COEFFICIENTS = {
+    "coefficient": lambda model, x, day, a: 6 - a[0] * x,
+    "product in PuLP": lambda model, x, day, a: 6 - a[0] * (a[1] * x + 1) - (x + a[2]) / a[3],
+    "row on one day": only_on_saturday,
+    "bound on some days": no_bound_on_sunday,
+}
+REBUILT = {
+    "hidden by float": lambda model, x, day, a: 0 if float(day) == 5 else 30,
+    "hidden by math": lambda model, x, day, a: 0 if math.isclose(day, 4) else 30,
+    "rare and hidden": lambda model, x, day, a: 0 if 1.5 < float(a[7]) < 1.55 else 30,
+    "mask": lambda model, x, day, a: a[a > 2].sum(),
+    "square root": lambda model, x, day, a: math.sqrt(a[0]),
+}
+
+
+@pytest.mark.parametrize("name", SIMPLE | COEFFICIENTS | REBUILT)
+def test_whatever_a_stage_does_with_its_inputs_it_is_solved_rightly(name):
+    problem, inputs = shop((SIMPLE | COEFFICIENTS | REBUILT)[name])
+    stage = problem.guided
+    assert (stage.program is not None, stage.general is not None) == (name in SIMPLE, name not in REBUILT), stage.reason
+    decision = problem.model().solve(inputs)
+    expected = [
+        pulp_solve(problem.stage(int(day), a, 0.0).model) for day, a in zip(inputs["day"], inputs["a"], strict=True)
+    ]
+    solved = decision.status == Status.OPTIMAL
+    assert solved.tolist() == [not isinstance(value, str) for value in expected]
     np.testing.assert_allclose(
-        model.solve({"a": inputs}).values["x"], [transform(a)[1] / transform(a)[0] for a in inputs]
+        decision.values["x"][solved], [abs(v) for v in expected if not isinstance(v, str)], atol=1e-7
     )
 
 
-def test_two_variables_of_one_name_are_refused():
-    def stage(a):
-        model = pulp.LpProblem("twins")
-        model += model.add_variable("x", 0, 1) + model.add_variable("x", 0, 2) >= a
-        return Stage(model, {"x": 0}, 0)
+def test_a_branch_that_the_data_never_takes_is_still_the_users():
+    problem, inputs = shop(lambda model, x, day, a: 0 if day == 9 else 30)
+    assert problem.guided.program is not None
+    decision = problem.model().solve({name: values[:2] for name, values in inputs.items()} | {"day": np.array([9, 1])})
+    assert decision.values["x"].tolist() == [0, 30]
 
+
+def test_decisions_are_checked_against_the_function_itself():
+    closed = []
+    problem, inputs = shop(lambda model, x, day, a: 0 if closed else 30)
+    model = problem.model()
+    decision = model.solve(inputs)
+    model.verify(inputs, decision)
+    decision.values["x"][3] = 30.01
+    with pytest.raises(InputError, match="Decision 3 breaks"):
+        model.verify(inputs, decision)
+    closed.append(True)
+    with pytest.raises(InputError, match="differs from its compiled form"):
+        model.verify(inputs, model.solve(inputs))
+
+
+@pytest.mark.parametrize("total", [lambda need: need.sum(), sum, lambda need: np.linspace(1, 2, len(need)) @ need])
+def test_a_sum_over_an_input_takes_no_call_for_each_entry(total):
+    calls = []
+
+    def stage(need):
+        calls.append(1)
+        model = pulp.LpProblem("wide")
+        x = [model.add_variable(f"x{j}", 0, most) for j, most in enumerate(need)]
+        model += pulp.lpSum(x) <= 0.4 * total(need)
+        model += -pulp.lpSum(x)
+        return Stage(model, {"x": x})
+
+    model, need = stage_model(stage, need=(np.ones(200), np.full(200, 9))), np.linspace(1, 9, 200)
+    assert len(calls) < 50
+    assert model.solve({"need": need[None]}).cost[0] == pytest.approx(-0.4 * total(need))
+
+
+def with_sos(kind, most):
+    def stage(gain):
+        model = pulp.LpProblem("pick")
+        x = [model.add_variable(f"x{j}", 0, most) for j in range(4)]
+        model += pulp.lpSum(x) <= 9
+        model += -pulp.lpDot(gain.tolist(), x)
+        weights = dict(zip(x, (1, 2, 4, 3), strict=True))
+        if hasattr(model, "add_sos_group"):
+            model.add_sos_group(getattr(pulp._rustcore.SosKind, f"Sos{kind}"), "group", weights)
+        else:
+            getattr(model, f"sos{kind}")["group"] = weights
+        return Stage(model, {"x": x})
+
+    return stage_model(stage, gain=(np.ones(4), np.full(4, 9)))
+
+
+@pytest.mark.parametrize(("kind", "best"), [(1, [1, 0, 0, 0]), (2, [0, 0, 1, 1])])
+def test_sos_groups_are_kept_or_refused_by_name(kind, best):
+    assert with_sos(kind, 1).solve({"gain": np.array([[5.0, 1, 4, 3]])}).values["x"][0].tolist() == best
+    with pytest.raises(InputError, match="SOS"):
+        with_sos(kind, None)
+
+
+def test_names_and_categories_mean_what_they_do_to_pulp():
+    def stage(a, names=("x" * 150, "y"), category="continuous"):
+        model = pulp.LpProblem("odd")
+        x, y = model.add_variable(names[0], 0, a, category), model.add_variable(names[1], 2, 2)
+        model += -1 * x
+        return Stage(model, {"x": x}, report={"y": y})
+
+    decision = stage_model(stage, a=(0, 3)).solve({"a": np.array([1.5])})
+    assert (decision.values["x"][0], decision.values["y"][0]) == (1.5, 2)
+    assert "x" * 150 in stage(1).lp_text()
     with pytest.raises(InputError, match="same name"):
-        stage_model(stage, a=(0, 1))
+        stage_model(lambda a: stage(a, names=("twin", "twin")), a=(0, 3))
 
 
 def recourse(model, order, demand, tag=""):

@@ -7,7 +7,8 @@ from helpers import pulp_solve, stage_model
 from scipy import optimize, sparse
 
 from unify_cli import InputError, Stage
-from unify_cli.optimization.highs import Limits, Status, solve_integer
+from unify_cli.optimization.highs import Limits, Status
+from unify_cli.optimization.integer import solve_integer
 from unify_cli.optimization.program import Structure
 from unify_cli.optimization.simplex import batch
 from unify_cli.optimization.solver import ProgramSolver, Solver

@@ -9,6 +9,7 @@ To join steps in one model, s must be a variable. Every bound that moves with it
     (x, A x) - L s >= lower    and    (x, A x) - U s <= upper
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from scipy import sparse
 
 from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.errors import Unsupported
+from unify_cli.optimization.compiling.derived import DERIVED
 from unify_cli.optimization.decision import Decision
 from unify_cli.optimization.highs import Solution, Status, feasible
 from unify_cli.optimization.presolve import with_ranges
@@ -28,11 +30,27 @@ from unify_cli.optimization.stage import NEXT
 def inputs_as_columns(
     program: Program, names: Sequence[str], low: Any = -np.inf, high: Any = np.inf, integer: Any = False
 ) -> Program:
-    """The same stage with these inputs as its last variables. Their places in a point are then ignored."""
-    places = program.inputs.indices(names)
+    """The same stage with these inputs as its last variables. Their places in a point are then ignored.
+
+    A derived input that is a multiple of one of them becomes a variable too: the product of that multiple and it.
+    """
+    places = program.places(names)
     count, columns, inputs = len(places), program.structure.columns, program.inputs.size
-    if program.cost[:-1].depends_on(places).any():
-        raise Unsupported(f"Steps cannot be joined in one linear model: {' or '.join(names)} multiplies a variable.")
+    joined = f"Steps cannot be joined in one linear model: {' or '.join(names)}"
+    if program.cost[:-1].depends_on(places).any() or np.isin(program.structure.products[:, 2], places).any():
+        raise Unsupported(f"{joined} multiplies a variable.")
+    multiples = count - len(program.inputs.indices(names))
+    products = [program.structure.products]
+    for index, place in enumerate(places[:multiples]):
+        assert program.derived is not None
+        entry = program.derived.linear_factor(place, names)
+        if entry is None:
+            raise Unsupported(f"{joined} is compared, rounded or not used linearly.")
+        products.append(np.array([[columns + index, columns + places.tolist().index(entry), place]]))
+    low, high, integer = (
+        np.append(np.full(multiples, free), np.broadcast_to(given, count - multiples))
+        for given, free in ((low, -np.inf), (high, np.inf), (integer, False))
+    )
     other_inputs = sparse.diags_array(1.0 - np.isin(np.arange(inputs), places))
 
     def constant(values: Any, size: int) -> Affine:
@@ -67,7 +85,7 @@ def inputs_as_columns(
     whole = np.append(program.structure.integer, np.zeros(count, bool) | integer)
     widened = replace(
         program,
-        structure=replace(program.structure, matrix=matrix, integer=whole),
+        structure=replace(program.structure, matrix=matrix, integer=whole, products=np.concatenate(products)),
         objective=Affine.stack(program.objective, constant(0.0, count)),
         cost=Affine.stack(program.cost[:-1], constant(their_cost, count), rest(program.cost[-1:])),
         lower=Affine.stack(*new_lower),
@@ -113,11 +131,16 @@ class Block:
 
     def points(self, inputs: Arrays, shape: tuple[int, ...]) -> Array:
         """Points of this leading shape, to which the inputs broadcast. Absent inputs are zero."""
+        layout, derived = self.program.inputs, self.program.derived
+        absent = [name for name in layout.shapes if name not in inputs and name != DERIVED]
         flat = {}
-        for name, own_shape in self.program.inputs.shapes.items():
-            values = inputs.get(name, 0.0)
-            flat[name] = np.broadcast_to(values, shape + own_shape).reshape(-1, *own_shape)
-        return self.program.points(flat).reshape(*shape, -1)
+        for name, own_shape in layout.shapes.items():
+            # At 1, an input that has become a variable leaves each derived multiple of it as its bare factor.
+            flat[name] = np.broadcast_to(inputs.get(name, 1.0), shape + own_shape).reshape(math.prod(shape), *own_shape)
+        points = self.program.points(flat, checked=derived is not None and not derived.branches_on(absent))
+        for name in absent:
+            points[:, layout.slices[name]] = 0.0
+        return points.reshape(*shape, -1)
 
     def numbers(self, points: Array) -> Arrays:
         """At each point: `cost`, `fixed_cost`, `lower`, `upper`, and the offsets of `next` and `controls`."""
@@ -138,7 +161,7 @@ class Block:
         is_feasible = feasible(program.structure.matrix, steps.x, numbers["lower"].T, numbers["upper"].T)
         broken = ~is_feasible & (steps.status <= Status.UNPROVED)
         if afresh is not None and broken.any():
-            for lane in np.flatnonzero(broken):
+            for lane in np.flatnonzero(broken).tolist():
                 steps.put([lane], afresh(lane))
             return self.decision(points, steps)
 

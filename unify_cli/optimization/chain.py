@@ -10,6 +10,8 @@ This is the deterministic equivalent of a fan of scenarios (Birge and Louveaux, 
 Programming). The futures are independent here; `replanning.py` and `kkt.py` each tie them in their own way.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
@@ -37,6 +39,7 @@ class Chain:
                 "columns": (futures, slots, block.columns),
                 "rows": (futures, slots, block.rows),
                 "links": (futures, slots, block.states.size),
+                "products": (futures, slots, len(block.program.structure.products)),
             }
         )
         self.cost = np.zeros(self.structure.columns)
@@ -67,7 +70,19 @@ class Chain:
             bounds["links"][:, (first + steps) % self.slots] = infinity
             bounds["links"][:, first] = state
             bounds["links"][:, used[1:]] = numbers["next"][:, :-1]
+        self._set_products(points, used)
         return numbers
+
+    def _set_products(self, points: Array, used: Array) -> None:
+        """An input p that is a coefficient has a row w - p x = 0. These are the matrix's last rows."""
+        own, other, place = self.block.program.structure.products.T
+        if len(place):
+            matrix = self.structure.matrix.copy()
+            entries = matrix.data[-2 * self.futures * self.slots * len(place) :].reshape(
+                self.futures, self.slots, -1, 2
+            )
+            entries[:, used[:, None], np.arange(len(place)), (own < other).astype(int)] = -points[..., place]
+            self.structure = replace(self.structure, matrix=matrix)
 
     def by_slot(self, columns: Array) -> Array:
         """A value for every column, seen as [futures, slots, the block's columns]."""
@@ -86,7 +101,12 @@ def _structure(block: Block, futures: int, slots: int, ring: bool) -> Structure:
     leaving = sparse.kron(slot_before, block.next_readout, format="csr")
     links = sparse.kron(sparse.eye_array(futures), arriving - leaving, format="csr")
 
-    matrix = sparse.vstack([stages, links], format="csr")
+    each_column = sparse.eye_array(block.columns, format="csr")
+    product_rows = each_column[stage.products[:, 0]] + each_column[stage.products[:, 1]]
+    products = sparse.kron(sparse.eye_array(copies), product_rows, format="csr")
+    products.sort_indices()
+
+    matrix = sparse.vstack([stages, links, products], format="csr")
     matrix.eliminate_zeros()
     first_columns = np.arange(copies)[:, None, None] * block.columns
     pairs = (first_columns + stage.exclusive).reshape(-1, 2)

@@ -1,27 +1,41 @@
-"""Recovers a `Program` from a stage function, by probing it and verifying the result."""
+"""Recovers a `Program` from a stage function, so that it need not be called for each solve.
 
-from collections.abc import Callable, Mapping
-from functools import cached_property
+1. The function is called with traced numbers, which notice each comparison, index and rounding (`tracing.py`).
+2. Every path that the data and the ranges lead to is probed for its numbers (`paths.py`, `fitting.py`).
+3. The result is verified against the function as it is, on real rows and on drawn ones (`examples.py`).
+4. The paths are joined in one program (`merging.py`).
+
+A stage that fails any step is rebuilt for each solve, which is slow but always right.
+"""
+
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from unify_cli.arrays import Array, Arrays, Layout
+from unify_cli.arrays import Array, Arrays, Layout, digest
 from unify_cli.errors import InputError, Unsupported
-from unify_cli.optimization.program import Affine, Matrix, Program
+from unify_cli.optimization.compiling.examples import Examples
+from unify_cli.optimization.compiling.fitting import NOT_AFFINE
+from unify_cli.optimization.compiling.graph import Graph
+from unify_cli.optimization.compiling.merging import merge
+from unify_cli.optimization.compiling.paths import Path, traced_call
+from unify_cli.optimization.compiling.tracing import NotCompilable, Trace
+from unify_cli.optimization.program import Affine, Program
 from unify_cli.optimization.stage import Snapshot, Stage, snapshot
 
-VARYING = ("objective", "cost", "lower", "upper", "offset")
-RANDOM_CHECKS = 12
-
-
-class NotAffine(Exception):
-    pass
+MOST_PATHS = 200
+VERIFIED_NUMBERS = 6000  # in each of a few kinds of example; a larger stage is verified on fewer
+OUT_OF_SIGHT = 30  # times as many, where the data has passed through code that tracing cannot follow
 
 
 class CompiledStage:
-    """A stage function and, where one describes it over `ranges`, its program."""
+    """A stage function and, where one describes it, its program.
+
+    `general` is that program in any case, and solves any batch. `program` is the same one if it is also *simple*: no
+    input is a coefficient, and only known and revealed inputs are multiplied, rounded or branched on. Methods that
+    read off a program's slopes can then treat it as affine in the states, the virtual parameters and what is hidden.
+    """
 
     def __init__(
         self,
@@ -29,19 +43,32 @@ class CompiledStage:
         ranges: Mapping[str, tuple[Array, Array]],
         example: Arrays,
         whole: frozenset[str] = frozenset(),
+        rows: Arrays | None = None,
+        known: Collection[str] = (),
+        revealed: Collection[str] = (),
     ) -> None:
-        """`example` is a real value of the inputs. Those named in `whole` are passed as integers."""
-        self.function, self.ranges, self.whole, self._example_inputs = function, ranges, whole, example
+        """`example` is a real value of the inputs, and `rows` holds all those of the data, batch first.
+
+        The inputs named in `whole` are passed as integers. Those in `known` only ever take values of the data, and
+        those in `revealed` are outcomes that are seen before the decision.
+        """
+        self.function, self.ranges, self.whole, self.known, self.revealed = function, ranges, whole, known, revealed
+        self.example_inputs, self._rows = example, rows or {}
+        self.inputs = Layout({name: low.shape for name, (low, _) in ranges.items()})
         self.example = snapshot(self.build(example))
         self.controls = self.example.controls
-        self.reason = ""
-        self.program: Program | None = None
+        self.general: Program | None = None
+        self._paths: list[Path] = []
         try:
-            self.program = _Probe(self).program()
-        except NotAffine as reason:
+            self.general = self._compile()
+            self.reason = self._why_not_simple(self.general)
+        except NotCompilable as reason:
             self.reason = str(reason)
+        self.program = None if self.reason else self.general
 
     def build(self, inputs: Mapping[str, Array]) -> Stage:
+        """Call the user's function for one value of its inputs."""
+
         def argument(name: str) -> Any:
             value = inputs[name]
             if name in self.whole and (value == np.rint(value)).all():
@@ -50,131 +77,151 @@ class CompiledStage:
 
         return self.function(**{name: argument(name) for name in self.ranges})
 
-    def cost_depends_on(self, name: str) -> bool:
-        other = snapshot(self.build(self._example_inputs | {name: self.ranges[name][1]}))
-        alike = other.has_model and other.names == self.example.names
-        return alike and not np.allclose(other.cost, self.example.cost)
-
-    def covering(self, inputs: Arrays) -> "CompiledStage":
-        ranges = dict(self.ranges)
-        for name in ranges.keys() & inputs.keys():
-            (low, high), least, most = ranges[name], inputs[name].min(axis=0), inputs[name].max(axis=0)
-            if (least < low).any() or (most > high).any():
-                ranges[name] = np.minimum(low, least), np.maximum(high, most)
-        if self.program is None or all(ranges[name] is self.ranges[name] for name in ranges):
-            return self
-        return CompiledStage(self.function, ranges, self._example_inputs, self.whole)
-
     def program_at(self, inputs: Arrays) -> Program:
         """The stage built for one value of its inputs, as a program whose numbers are constants."""
         built = snapshot(self.build(inputs))
         if built.outputs.shapes != self.example.outputs.shapes:
             raise InputError("The stage's controls, next state and report must keep their names and shapes.")
-        layout = Layout({name: low.shape for name, (low, _) in self.ranges.items()})
-        return assemble(built, layout, np.ones(layout.size), Affine.fixed(numbers_of(built), layout.size))
+        parts = ("objective", "cost", "lower", "upper", "offset")
+        numbers: dict[str, Any] = {name: Affine.fixed(getattr(built, name), self.inputs.size) for name in parts}
+        typical = np.ones(self.inputs.size)
+        return Program(built.structure, self.inputs, typical, outputs=built.outputs, readout=built.readout, **numbers)
+
+    def describes(self, inputs: Arrays, built: Snapshot) -> bool:
+        """False if a solve for one value of the inputs would use other numbers than the function has `built`."""
+        point = self._point(inputs)
+        taken = (path for path in self._paths if path.is_taken(point[None])[0])
+        return self.general is None or all(path.describes(point, built) for path in taken)
+
+    def cost_depends_on(self, name: str) -> bool:
+        """Whether the real cost changes with this input."""
+        other = snapshot(self.build(self.example_inputs | {name: self.ranges[name][1]}))
+        alike = other.has_model and other.names == self.example.names
+        return alike and not np.allclose(other.cost, self.example.cost, rtol=1e-9, atol=0)
+
+    def covering(self, inputs: Arrays) -> "CompiledStage":
+        """This stage, compiled and verified again if these inputs lie outside its ranges."""
+        ranges = dict(self.ranges)
+        for name in ranges.keys() & inputs.keys():
+            (low, high), least, most = ranges[name], inputs[name].min(axis=0), inputs[name].max(axis=0)
+            if (least < low).any() or (most > high).any():
+                ranges[name] = np.minimum(low, least), np.maximum(high, most)
+        if self.general is None or all(ranges[name] is self.ranges[name] for name in ranges):
+            return self
+        return CompiledStage(
+            self.function, ranges, self.example_inputs, self.whole, self._rows, self.known, self.revealed
+        )
+
+    def extent(self) -> tuple[Array, Array]:
+        """The least and the most of each entry of the program's inputs, the derived ones included."""
+        program = self.require_general("This method")
+        low, high = (self._point({name: ends[side] for name, ends in self.ranges.items()}) for side in (0, 1))
+        if program.derived is None:
+            return low, high
+        return np.append(low, program.derived.extent[0]), np.append(high, program.derived.extent[1])
 
     def require_program(self, method: str) -> Program:
+        """The simple program, or a refusal that names the method and the reason."""
         if self.program is None:
-            raise Unsupported(f"{method} needs a stage that compiles, but {self.reason}.")
+            kind = "a stage that compiles" if self.general is None else "a stage that is linear in its inputs"
+            raise Unsupported(f"{method} needs {kind}, but {self.reason}.")
         return self.program
 
+    def require_general(self, method: str) -> Program:
+        """The program, simple or not, or a refusal that names the method and the reason."""
+        return self.general or self.require_program(method)
 
-def assemble(stage: Snapshot, inputs: Layout, typical: Array, numbers: Affine) -> Program:
-    parts = Layout({name: getattr(stage, name).shape for name in VARYING})
-    affines = {name: numbers[place] for name, place in parts.slices.items()}
-    return Program(stage.structure, inputs, typical, outputs=stage.outputs, readout=stage.readout, **affines)
+    def fingerprint(self) -> str:
+        """A hash of the model: of its program, or else of the stage built at the example and at its ranges' ends."""
+        if self.general is not None:
+            return self.general.fingerprint()
+        hashes = [self.program_at(self.example_inputs).fingerprint()]
+        for side in (0, 1):
+            moved = {name: ends[side] for name, ends in self.ranges.items() if name not in self._rows}
+            hashes.append(self.program_at(self.example_inputs | moved).fingerprint())
+        return digest(*hashes)
 
+    def _point(self, inputs: Mapping[str, Array]) -> Array:
+        return np.concatenate([np.empty(0), *(np.ravel(inputs[name]) for name in self.ranges)])
 
-def numbers_of(stage: Snapshot) -> Array:
-    return np.concatenate([getattr(stage, name) for name in VARYING])
+    def _build_at(self, point: Array) -> Stage:
+        return self.build(self.inputs.unpack(point))
 
-
-class _Probe:
-    def __init__(self, stage: CompiledStage) -> None:
-        self.stage = stage
-        self.rng = np.random.default_rng(0)
-        self.inputs = Layout({name: low.shape for name, (low, _) in stage.ranges.items()})
-        self.low, high = (
-            self.inputs.pack({name: ends[side][None] for name, ends in stage.ranges.items()}, 1)[0] for side in (0, 1)
+    def _compile(self) -> Program:
+        if not self.example.has_model:
+            raise NotCompilable("the stage has no PuLP model")
+        low, high = (self._point({name: ends[side] for name, ends in self.ranges.items()}) for side in (0, 1))
+        whole, known, revealed = (
+            np.isin(np.arange(self.inputs.size), self.inputs.indices(set(names) & self.ranges.keys()))
+            for names in (self.whole, self.known, self.revealed)
         )
-        self.width = np.where(high > self.low, high - self.low, np.maximum(abs(high), 1.0))
-        # Powers of two keep the probes' arithmetic exact, so a slope of 1 comes out as 1.
-        self.step = 2.0 ** np.floor(np.log2(self.width / 2))
-        inside = self.low + self.width * self.rng.uniform(0.1, 0.4, self.inputs.size)
-        self.base = np.round(inside / self.step * 64) * self.step / 64
+        examples = Examples(self.inputs, low, high, self._rows, whole, known, revealed)
 
-    def program(self) -> Program:
-        if not self.stage.example.has_model:
-            raise NotAffine("the stage has no PuLP model")
-        if self._snapshot(self.low, "its inputs").names != self.stage.example.names:
-            raise NotAffine("its variables change with its inputs")
-        blocks = [self._slopes(name) for name in self.inputs.slices]
-        slope = sparse.hstack([sparse.csr_array((len(self.at_base), 0)), *blocks], format="csr")
-        numbers = Affine(slope, self.at_base - slope @ self.base)
-        size = self.inputs.size
-        corners = [np.zeros(size), np.ones(size), *self.rng.integers(0, 2, (RANDOM_CHECKS // 2, size))]
-        for share in (*corners, *self.rng.random((RANDOM_CHECKS // 2, size))):
-            point = self.low + self.width * share
-            if not self._explains(slope @ (point - self.base), self._change(point, "its inputs")):
-                raise NotAffine("its costs, bounds or right-hand sides are not affine in its inputs")
-        typical = np.maximum(abs(self.low), abs(self.low + self.width))
-        return assemble(self.reference, self.inputs, typical, numbers)
+        path_of, firsts, escaped = self._find_paths(examples.points)
+        for path in self._paths:
+            path.fit(self.function, self._build_at, low, high)
 
-    @cached_property
-    def reference(self) -> Snapshot:
-        return self._snapshot(self.base, "its inputs")
+        count = int(np.clip(VERIFIED_NUMBERS // len(self._paths[0].numbers.constant), 4, 12))
+        for index in dict.fromkeys(firsts + examples.to_verify(count * OUT_OF_SIGHT if escaped else count)):
+            point = examples.points[index]
+            try:
+                with np.errstate(all="ignore"):
+                    built = snapshot(self._build_at(point))
+            except (ArithmeticError, LookupError, TypeError, ValueError, AssertionError):
+                continue  # there is no stage to differ from
+            if path_of[index] >= 0 and not self._paths[path_of[index]].describes(point, built):
+                raise NotCompilable(NOT_AFFINE)
+        return merge(self._paths, examples.points[path_of >= 0], np.maximum(abs(low), abs(high)))
 
-    @cached_property
-    def at_base(self) -> Array:
-        return numbers_of(self.reference)
+    def _find_paths(self, points: Array) -> tuple[Array, list[int], bool]:
+        """Trace the function until every point has its path, or -1 where the function refuses it.
 
-    def _snapshot(self, point: Array, changed: str) -> Snapshot:
+        Also returns the first point of each path, and whether any of the data went out of sight.
+        """
+        graph = Graph(self.inputs)
+        path_of, waiting = np.full(len(points), -1), np.arange(len(points))
+        firsts: list[int] = []
+        escaped = False
+        for _ in range(MOST_PATHS):
+            trace, index = Trace(graph), int(waiting[0])
+            try:
+                traced_call(self.function, trace, points[index])
+            except Exception as error:  # anything that the user's code or a library makes of a traced number
+                if self._refuses(points[index]):
+                    waiting = waiting[1:][~Path(trace).is_taken(points[waiting[1:]]) | (not trace.guards)]
+                    if len(waiting):
+                        continue
+                    break
+                if trace.guards or trace.atoms.keys() - trace.sums or self._paths:
+                    raise NotCompilable(f"it uses its inputs in a way that cannot be followed ({error})") from None
+                trace = Trace(graph)
+                trace.escaped = set(self.ranges)
+            self._paths.append(Path(trace))
+            taken = self._paths[-1].is_taken(points[waiting]) | (waiting == index)
+            path_of[waiting[taken]], waiting = len(firsts), waiting[~taken]
+            firsts.append(index)
+            escaped |= bool(trace.escaped & (self._rows or self.ranges).keys())
+            if not len(waiting):
+                break
+        if len(waiting) or not firsts:
+            names = " and ".join(sorted(set().union(*(graph.uses[path.taken] for path in self._paths))))
+            raise NotCompilable(f"it branches on {names or 'its inputs'} in more than {MOST_PATHS} ways")
+        return path_of, firsts, escaped
+
+    def _refuses(self, point: Array) -> bool:
+        """Whether the function raises an error at this point, with plain numbers too."""
         try:
             with np.errstate(all="ignore"):
-                return snapshot(self.stage.build(self.inputs.unpack(point)))
-        except (ArithmeticError, LookupError, TypeError, ValueError, AssertionError, InputError) as error:
-            raise NotAffine(f"it cannot be built for every value of {changed} in range ({error})") from None
+                snapshot(self._build_at(point))
+        except Exception:  # the user's own check of a drawn value, for example
+            return True
+        return False
 
-    def _change(self, point: Array, changed: str) -> Array:
-        stage, reference = self._snapshot(point, changed), self.reference
-        if (
-            stage.names != reference.names
-            or stage.outputs.shapes != reference.outputs.shapes
-            or stage.structure.matrix.shape != reference.structure.matrix.shape
-            or not np.array_equal(stage.structure.integer, reference.structure.integer)
-            or not np.array_equal(stage.structure.exclusive, reference.structure.exclusive)
-            or not np.array_equal(np.isinf(numbers_of(stage)), np.isinf(self.at_base))
-        ):
-            raise NotAffine(f"its variables or constraints change with {changed}")
-        if (stage.structure.matrix != reference.structure.matrix).nnz or (stage.readout != reference.readout).nnz:
-            raise NotAffine(f"a coefficient of a constraint or an output changes with {changed}")
-        finite = np.isfinite(self.at_base)
-        change = np.subtract(numbers_of(stage), self.at_base, out=np.zeros(len(finite)), where=finite)
-        return np.where(abs(change) > 1e-13 * abs(self.at_base), change, 0.0)
-
-    def _explains(self, predicted: Array, change: Array) -> bool:
-        size = np.nan_to_num(abs(self.at_base), posinf=0.0) + abs(change)
-        return bool((abs(predicted - change) <= 1e-9 * size + 1e-12).all())
-
-    def _slopes(self, name: str) -> Matrix:
-        place = self.inputs.slices[name]
-        step = self.step[place]
-        size = len(step)
-
-        def moved(share: Array) -> Array:
-            point = self.base.copy()
-            point[place] += share * step
-            return self._change(point, name)
-
-        if size > 3:
-            # Most numbers depend on one entry of an input. Two probes then tell which, for all at once.
-            scale = 2 ** size.bit_length()
-            together, graded = moved(np.ones(size)), moved(np.arange(1, size + 1) / scale)
-            rows = np.flatnonzero(together)
-            entry = np.clip(np.rint(graded[rows] / together[rows] * scale) - 1, 0, size - 1).astype(int)
-            slopes = sparse.csr_array((together[rows] / step[entry], (rows, entry)), (len(together), size))
-            share = self.rng.random(size)
-            if self._explains(slopes @ (share * step), moved(share)):
-                return slopes
-        columns = [sparse.csr_array(moved(np.arange(size) == i)[:, None] / step[i]) for i in range(size)]
-        return sparse.hstack([sparse.csr_array((len(self.at_base), 0)), *columns], format="csr")
+    def _why_not_simple(self, program: Program) -> str:
+        if len(program.structure.products):
+            return "a coefficient of a constraint or an output changes with its inputs"
+        derived = program.derived
+        for name in self.ranges:
+            if derived and name not in (*self.known, *self.revealed) and derived.using([name]).any():
+                return f"it is not affine in {name}"
+        return ""

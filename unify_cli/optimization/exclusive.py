@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from unify_cli.arrays import Array
-from unify_cli.optimization.highs import Highs, Limits, Solution, Status, solve_integer
+from unify_cli.optimization.highs import Highs, Limits, Solution, Status
+from unify_cli.optimization.integer import solve_integer
 from unify_cli.optimization.program import Matrix, Structure
 
 Solve = Callable[[Array, Array, Array], Solution]

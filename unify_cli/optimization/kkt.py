@@ -29,7 +29,8 @@ from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.errors import Unsupported
 from unify_cli.optimization.block import Block
 from unify_cli.optimization.chain import Chain
-from unify_cli.optimization.highs import Limits, solve_integer
+from unify_cli.optimization.highs import Limits
+from unify_cli.optimization.integer import solve_integer
 from unify_cli.optimization.kkt_follower import NO_BOUND, Follower
 from unify_cli.optimization.kkt_start import beam_search
 from unify_cli.optimization.propagation import implied_ranges

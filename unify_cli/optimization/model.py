@@ -6,35 +6,49 @@ from functools import cached_property
 from unify_cli.arrays import Array, Arrays, take
 from unify_cli.errors import Unsupported
 from unify_cli.optimization.compiler import CompiledStage
+from unify_cli.optimization.compiling.derived import UnknownPath
 from unify_cli.optimization.decision import Decision
 from unify_cli.optimization.highs import Limits, Status
 from unify_cli.optimization.presolve import with_ranges
 from unify_cli.optimization.program import Program, batch_size
 from unify_cli.optimization.projection import Projection
 from unify_cli.optimization.solver import ProgramSolver
+from unify_cli.optimization.verification import verify
 
 Transform = Callable[[Program], Program]
 
 
-class Rebuilding:
-    """Solves a stage that does not compile, by calling its function for each problem."""
+class StageSolver:
+    """Solves one variant of a stage: from its program where that covers the inputs, and else by rebuilding it."""
 
-    def __init__(self, stage: CompiledStage, transform: Transform, limits: Limits) -> None:
+    def __init__(self, stage: CompiledStage, transform: Transform, limits: Limits, relax: bool) -> None:
         self.stage, self.transform, self.limits = stage, transform, limits
+        self.compiled = None
+        if stage.general is not None:
+            self.compiled = ProgramSolver(with_ranges(transform(stage.general)), limits, relax)
 
     def solve(self, inputs: Arrays, keep_basis: bool = False) -> Decision:
-        """The decisions for batch-first inputs."""
+        """The decisions for batch-first inputs. With `keep_basis`, `backward` can differentiate them later."""
+        if self.compiled is not None:
+            try:
+                return self.compiled.solve(inputs, keep_basis)
+            except UnknownPath:
+                if keep_basis:
+                    raise
         parts = []
         for lane in range(batch_size(inputs)):
-            program = self.transform(self.stage.program_at(take(inputs, lane)))
-            parts.append(ProgramSolver(program, self.limits, reused=False).solve(take(inputs, [lane])))
+            own = {name: values[[min(lane, len(values) - 1)]] for name, values in inputs.items()}
+            program = self.transform(self.stage.program_at(take(own, 0)))
+            parts.append(ProgramSolver(program, self.limits, reused=False).solve(own))
         return Decision.join(parts)
 
     def backward(
         self, inputs: Arrays, decision: Decision, by_outputs: Arrays, by_cost: float | Array, wanted: list[str]
     ) -> Arrays:
-        """Refuses, because derivatives come from the compiled program."""
-        raise Unsupported(f"Training on duals needs a stage that compiles, but {self.stage.reason}.")
+        """The gradient of `by_cost * cost + sum(by_outputs[name] * outputs[name])` by each wanted input."""
+        if self.compiled is None:
+            raise Unsupported(f"Training on duals needs a stage that compiles, but {self.stage.reason}.")
+        return self.compiled.backward(inputs, decision, by_outputs, by_cost, wanted)
 
 
 class StageModel:
@@ -43,10 +57,10 @@ class StageModel:
     def __init__(self, guided: CompiledStage, plain: CompiledStage, limits: Limits, relax: bool = False) -> None:
         """`guided` takes the virtual parameters, and `plain` has them neutral. `relax` drops integrality."""
         self.guided, self.plain, self.limits = guided, plain, limits
-        self.relax = relax and guided.program is not None  # a model that changes shape needs whole states
-        self._solvers: dict[Hashable, ProgramSolver | Rebuilding] = {}
+        self.relax = relax and guided.general is not None  # a model that changes shape needs whole states
+        self._solvers: dict[Hashable, StageSolver] = {}
 
-    def derived(self, key: Hashable, transform: Transform, plain: bool = False) -> ProgramSolver | Rebuilding:
+    def derived(self, key: Hashable, transform: Transform, plain: bool = False) -> StageSolver:
         """A solver for `transform` of the guided or the plain stage. It is made once for each key.
 
         A transform may add inputs, columns, rows and outputs. Where the stage is rebuilt, it is applied to each
@@ -54,12 +68,7 @@ class StageModel:
         """
         stage = self.plain if plain else self.guided
         if (key, stage) not in self._solvers:
-            solver: ProgramSolver | Rebuilding
-            if stage.program is None:
-                solver = Rebuilding(stage, transform, self.limits)
-            else:
-                solver = ProgramSolver(with_ranges(transform(stage.program)), self.limits, self.relax)
-            self._solvers[key, stage] = solver
+            self._solvers[key, stage] = StageSolver(stage, transform, self.limits, self.relax)
         return self._solvers[key, stage]
 
     def solve(self, inputs: Arrays, virtual: Arrays | None = None) -> Decision:
@@ -93,12 +102,13 @@ class StageModel:
         The optimum is that of `solve`, or of `settle` when `controls` are given.
         """
         fixed = None if controls is None else tuple(controls)
+        stage = self.guided if fixed is None else self.plain
+        stage.require_program("Training on duals")
         if ("slopes", fixed) not in self._solvers:
-            program = (self.guided if fixed is None else self.plain).require_program("Training on duals")
-            program = with_ranges(program if fixed is None else program.settling(fixed))
-            self._solvers["slopes", fixed] = ProgramSolver(program, self.limits, relax=True)
-        solver = self._solvers["slopes", fixed]
-        assert isinstance(solver, ProgramSolver)
+            transform = _unchanged if fixed is None else lambda program: program.settling(fixed)
+            self._solvers["slopes", fixed] = StageSolver(stage, transform, self.limits, relax=True)
+        solver = self._solvers["slopes", fixed].compiled
+        assert solver is not None
         points = solver.program.points(inputs | _as_fixed(controls or {}))
         answers = solver.answers(points, keep=True)
         if answers.status.max() > Status.UNPROVED:
@@ -106,6 +116,15 @@ class StageModel:
         slopes = solver.sensitivity.of_optimum(points, answers.sides, answers.x)
         values = solver.program.outputs.unpack(answers.outputs)
         return solver.program.inputs.unpack(slopes) | {name: values[name] for name in self.plain.controls}
+
+    def verify(self, inputs: Arrays, decision: Decision) -> None:
+        """Check decisions against the stage function itself, called afresh for each, and raise if one fails.
+
+        `inputs` may lack virtual parameters that have a neutral value, and outcomes that are not yet seen.
+        """
+        stage = self.guided if self.guided.ranges.keys() - self.plain.ranges.keys() <= inputs.keys() else self.plain
+        unseen = {name: value[None] for name, value in stage.example_inputs.items()}
+        verify(stage, unseen | inputs, decision, self.limits, fixes_controls=stage.ranges.keys() <= inputs.keys())
 
     @cached_property
     def _projection(self) -> Projection:

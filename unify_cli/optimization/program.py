@@ -1,11 +1,13 @@
-"""A stage as arrays: a fixed matrix, with costs and bounds that are affine in the inputs.
+"""A stage as arrays: a constant matrix, with costs and bounds that are affine in the inputs p.
 
-Inside this package the batch is the *last* axis: with a handful of variables and a long batch,
-NumPy is several times faster that way.
+    minimise  objective(p) . x    subject to    lower(p) <= (x, matrix x) <= upper(p)
+
+Two additions cover stages that are not affine. Some inputs may be *derived* from the others, and some columns may be
+the *product* of an input and another column. An `Affine` takes the batch as its last axis, which is faster in NumPy.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from unify_cli.arrays import Array, Arrays, Layout, digest
+from unify_cli.optimization.compiling.derived import DERIVED, Derived
 
 Matrix = Any  # scipy.sparse.csr_array
 
@@ -35,6 +38,8 @@ def as_index(places: Array) -> Array | slice:
 
 @dataclass(frozen=True)
 class Affine:
+    """Numbers that are `slope @ inputs + constant`. An infinite one has no slope."""
+
     slope: Matrix
     constant: Array
 
@@ -52,18 +57,23 @@ class Affine:
 
     def times(self, factors: Array) -> "Affine":
         """Each entry multiplied by its factor."""
-        return Affine(sparse.csr_array(sparse.diags_array(factors) @ self.slope), self.constant * factors)
+        slope = self.slope.copy()
+        slope.data *= np.repeat(factors, np.diff(slope.indptr))
+        return Affine(slope, self.constant * factors)
 
     def depends_on(self, inputs: Array) -> Array:
+        """Which numbers change with the inputs at these places."""
         return np.asarray(abs(self.slope[:, inputs]).sum(axis=1) > 0)
 
     @staticmethod
     def stack(*parts: "Affine") -> "Affine":
+        """The numbers of these parts, one after another."""
         slope = sparse.vstack([part.slope for part in parts], format="csr")
         return Affine(slope, np.concatenate([part.constant for part in parts]))
 
     @staticmethod
     def fixed(constant: Array, inputs: int) -> "Affine":
+        """Numbers that none of the `inputs` inputs changes."""
         return Affine(sparse.csr_array((len(constant), inputs)), np.asarray(constant, float))
 
 
@@ -74,9 +84,12 @@ class Structure:
     matrix: Matrix
     integer: Array
     exclusive: Array  # [pairs, 2] columns, of which at most one may be positive
+    # [products, 3]: a column w, a column x and the place of an input p, for which w = p x.
+    products: Array = field(default_factory=lambda: np.empty((0, 3), int))
 
     @property
     def columns(self) -> int:
+        """The number of variables."""
         return int(self.matrix.shape[1])
 
 
@@ -94,14 +107,26 @@ class Program:
     outputs: Layout  # controls, next states and reported values: `readout` x + `offset`
     readout: Matrix
     offset: Affine
+    derived: Derived | None = None
 
-    def points(self, inputs: Arrays) -> Array:
-        """Batch-first inputs, with one row for each problem."""
+    def points(self, inputs: Arrays, checked: bool = True) -> Array:
+        """Batch-first inputs, with one row for each problem and the derived inputs filled in.
+
+        If `checked`, inputs for which the stage takes a branch that was not compiled are refused.
+        """
         points = np.empty((batch_size(inputs), self.inputs.size))
         for name, place in self.inputs.slices.items():
-            values = inputs[name]
-            points[:, place] = values.reshape(len(values), -1)
+            if name != DERIVED:
+                values = inputs[name]
+                points[:, place] = values.reshape(len(values), -1)
+        if self.derived is not None:
+            self.derived.fill(points, checked)
         return points
+
+    def places(self, names: Sequence[str]) -> Array:
+        """Where these inputs lie in a point, after the derived inputs that depend on them."""
+        own = self.inputs.indices(names)
+        return own if self.derived is None else np.append(self.derived.places[self.derived.using(names)], own)
 
     def settling(self, controls: Sequence[str]) -> "Program":
         """The least real cost, with these controls tied to further inputs, named `fixed:NAME`."""
@@ -133,11 +158,14 @@ class Program:
         return np.asarray((self.lower.constant == self.upper.constant) & ~differing)
 
     def fingerprint(self) -> str:
+        """A hash of every number in the program."""
         affines = (self.objective, self.cost, self.lower, self.upper, self.offset)
         matrices = [self.structure.matrix, self.readout, *(affine.slope for affine in affines)]
         return digest(
             self.structure.integer,
             self.structure.exclusive,
+            self.structure.products,
+            self.derived and self.derived.fingerprint(),
             *(affine.constant for affine in affines),
             *(part for matrix in matrices for part in (matrix.data, matrix.indices, matrix.indptr)),
         )

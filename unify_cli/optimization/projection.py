@@ -64,7 +64,7 @@ class Projection:
             possible = (low - high <= FEASIBILITY / 2).all(axis=0)
             if possible.all():
                 return reuse.solve_each(cost, low, np.maximum(low, high))
-            solution = Solution.empty(len(cost), len(possible), Status.INFEASIBLE)
+            solution = Solution.empty(len(cost), cost.shape[1], Status.INFEASIBLE)
             solution.put(possible, without_pairs(cost[:, possible], low[:, possible], high[:, possible]))
             return solution
 

@@ -108,6 +108,8 @@ class _Ring:
         chain, first = self.chain, self.first
         self.steps = points.shape[1]
         numbers = chain.load(points, state, end_value, first)
+        if len(self.block.program.structure.products):
+            self.highs.change_entries(chain.structure.matrix.data)  # the chain's rows come first
         self.lower, self.upper = chain.lower, chain.upper
         if self.ties.size:
             self.lower = np.append(chain.lower, self._tie_bounds(numbers, certain, controls, -np.inf))

@@ -3,6 +3,8 @@
 Every factor is a power of two, which rescales a float without rounding it.
 """
 
+import math
+
 import numpy as np
 
 from unify_cli.arrays import Array
@@ -20,7 +22,14 @@ def cost_unit(cost: Array) -> float:
     if largest == 0:
         return 1.0
     smallest = sizes[sizes > NOISE * largest].min()
-    return float(2.0 ** np.round(np.log2(max(smallest, largest / COST_RANGE))))
+    return 2.0 ** round(math.log2(max(smallest, largest / COST_RANGE)))
+
+
+def largest_bound(lower: Array, upper: Array) -> float:
+    """The size of one problem's largest finite bound."""
+    sizes = abs(np.concatenate([lower, upper]))
+    largest = sizes.max(where=sizes < np.inf, initial=0)
+    return 2.0 ** math.ceil(math.log2(largest)) if largest else 1.0
 
 
 def equilibrate(matrix: Matrix) -> Array:

@@ -4,11 +4,15 @@ The compiled simplex goes first and certifies its answers. What it cannot certif
 model that is too large for it go to HiGHS, one problem at a time and from a cold start.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.errors import InputError
+from unify_cli.optimization.coefficients import fold, without_product_columns
+from unify_cli.optimization.compiling.derived import DERIVED
 from unify_cli.optimization.decision import Decision
 from unify_cli.optimization.exclusive import solve_lazily
 from unify_cli.optimization.highs import LP_OPTIONS, Highs, Limits, Solution, Status, feasible
@@ -26,11 +30,15 @@ class ProgramSolver:
     def __init__(self, program: Program, limits: Limits, relax: bool = False, reused: bool = True) -> None:
         """`relax` drops integrality. A solver that is not `reused` spends no time on finding a good first basis."""
         self.program, self.limits = program, limits
-        self.integer = program.structure.integer & (not relax)
-        self.sensitivity = Sensitivity(program)
+        self.matrix, self.readout = fold(program.structure.matrix, program), fold(program.readout, program)
+        lower, upper = without_product_columns(program)
+        structure = replace(program.structure, integer=program.structure.integer & (not relax))
+        self._folded = replace(program, structure=structure, lower=lower, upper=upper)
+        self.sensitivity = Sensitivity(program, self.matrix, self.readout)
         self.simplex = None
-        if program.structure.matrix.shape[0] <= MOST_ROWS:
-            self.simplex = Simplex(program, self.integer, limits.gap, program.typical / 2 if reused else None)
+        if structure.matrix.shape[0] <= MOST_ROWS:
+            start = program.typical / 2 if reused else None
+            self.simplex = Simplex(self._folded, self.matrix, self.readout, limits.gap, start)
 
     def solve(self, inputs: Arrays, keep_basis: bool = False) -> Decision:
         """The decisions for batch-first inputs. With `keep_basis`, `backward` can differentiate them later."""
@@ -65,21 +73,22 @@ class ProgramSolver:
 
     def _with_highs(self, point: Array, answers: Answers, lane: int, keep: bool) -> None:
         """Fill in one lane of `answers`."""
-        program = self.program
+        program = self._folded
         for name, place in program.inputs.slices.items():
             if not np.isfinite(point[place]).all():
-                raise InputError(f"The stage's input {name} is NaN or infinite.")
+                what = "A number that the stage computes" if name == DERIVED else f"The stage's input {name}"
+                raise InputError(f"{what} is NaN or infinite.")
         objective, lower, upper, cost, offset = (
             part(point[:, None])[:, 0]
             for part in (program.objective, program.lower, program.upper, program.cost, program.offset)
         )
-        structure = Structure(program.structure.matrix, self.integer, program.structure.exclusive)
+        structure = Structure(self.matrix.at(point), program.structure.integer, program.structure.exclusive)
         solution = solve_lazily(structure, objective, lower, upper, self.limits)
         status, x = solution.status[0], solution.x[:, 0]
         if status <= Status.UNPROVED and not feasible(structure.matrix, x, lower, upper):
             status = Status.UNSOLVED
         answers.status[lane], answers.gap[lane] = status, solution.gap[0]
-        answers.outputs[lane] = program.readout @ x + offset
+        answers.outputs[lane] = self.readout.at(point) @ x + offset
         answers.cost[lane] = cost[:-1] @ x + cost[-1]
         if keep:
             answers.x[lane] = x
@@ -138,15 +147,14 @@ class Solver:
 
     def solve(self, cost: Array, lower: Array, upper: Array) -> Solution:
         """The optimum of each problem."""
-        answers = self._answers(cost, lower, upper)
+        answers = self._solver.answers(self._points(cost, lower, upper), keep=True)
         return Solution(answers.x.T, answers.status, answers.gap)
 
     def solve_with_duals(self, cost: Array, lower: Array, upper: Array) -> tuple[Solution, Array]:
         """Also the optimum's derivative by the active bound of each column and then each row, with the batch last."""
-        answers = self._answers(cost, lower, upper)
-        duals = self._solver.sensitivity.reduced(answers.sides, cost.T)
+        answers = self._solver.answers(self._points(cost, lower, upper), keep=True)
+        duals = self._solver.sensitivity.reduced(self._points(cost, lower, upper), answers.sides, cost.T)
         return Solution(answers.x.T, answers.status, answers.gap), duals.T
 
-    def _answers(self, cost: Array, lower: Array, upper: Array) -> Answers:
-        points = np.concatenate([cost, lower[self.finite_lower], upper[self.finite_upper]]).T
-        return self._solver.answers(points, keep=True)
+    def _points(self, cost: Array, lower: Array, upper: Array) -> Array:
+        return np.concatenate([cost, lower[self.finite_lower], upper[self.finite_upper]]).T

@@ -1,5 +1,7 @@
 """What a stage function returns, and the numbers in one such PuLP model."""
 
+import itertools
+import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +17,7 @@ from unify_cli.errors import InputError
 from unify_cli.optimization.program import Matrix, Structure
 
 NEXT = "next:"  # prefix of a next state among the outputs
+LARGEST_SOS = 60  # variables; a group becomes one exclusive pair for every two of them
 EXPRESSIONS = (pulp.LpAffineExpression, pulp.LpConstraint)
 SCALARS = (int, float, pulp.LpVariable, pulp.LpAffineExpression, np.number, np.bool_)
 
@@ -34,11 +37,12 @@ class Stage:
     exclusive: Sequence[tuple[Any, Any]] = ()  # pairs of bounded variables >= 0, never both positive
 
     def lp_text(self) -> str:
+        """The model in LP format."""
         if self.model is None:
             return ""
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "stage.lp"
-            self.model.writeLP(str(path))
+            self.model.writeLP(str(path), max_length=sys.maxsize)
             return path.read_text()
 
 
@@ -60,6 +64,7 @@ class Snapshot:
 
 
 def snapshot(stage: Stage) -> Snapshot:
+    """Read the numbers out of a stage, and refuse anything in it that they cannot express."""
     if not isinstance(stage, Stage):
         raise InputError(f"The stage function must return a Stage, not {type(stage).__name__}.")
     model = stage.model
@@ -75,11 +80,12 @@ def snapshot(stage: Stage) -> Snapshot:
     constraints = [] if model is None else model.constraints()
     terms = [_terms(expression) for expression in (objective, cost, *outputs, *constraints)]
 
-    variables = _variables(model, terms)
+    pairs = [*stage.exclusive, *_sos_pairs(model)]
+    variables = _variables(model, terms, pairs)
     column = {variable.name: index for index, variable in enumerate(variables)}
-    starts = np.cumsum([0, *(len(pairs) for pairs, _ in terms)])
-    values = np.array([value for pairs, _ in terms for _, value in pairs], float)
-    indices = np.array([column[variable.name] for pairs, _ in terms for variable, _ in pairs], int)
+    starts = np.cumsum([0, *(len(items) for items, _ in terms)])
+    values = np.array([value for items, _ in terms for _, value in items], float)
+    indices = np.array([column[variable.name] for items, _ in terms for variable, _ in items], int)
     constants = np.array([constant for _, constant in terms], float)
     if not (np.isfinite(constants).all() and np.isfinite(values).all()):
         raise InputError("The stage model holds NaN or infinity.")
@@ -97,12 +103,13 @@ def snapshot(stage: Stage) -> Snapshot:
 
     first_row = 2 + len(outputs)
     senses, sides = np.array([constraint.sense for constraint in constraints]), -constants[first_row:]
-    lower = [-np.inf if variable.lowBound is None else variable.lowBound for variable in variables]
-    upper = [np.inf if variable.upBound is None else variable.upBound for variable in variables]
-    exclusive = np.array([[column[v.name] for v in pair] for pair in stage.exclusive], int).reshape(-1, 2)
-    if any(lower[index] != 0 or upper[index] == np.inf for index in exclusive.flat):
-        raise InputError("Each variable of an exclusive pair needs the lower bound 0 and an upper bound.")
-    integer = np.array([variable.cat != "Continuous" for variable in variables], bool)
+    lower, upper = np.array([_bounds(variable) for variable in variables], float).reshape(-1, 2).T
+    exclusive = np.array([[column[v.name] for v in pair] for pair in pairs], int).reshape(-1, 2)
+    if (lower[exclusive] != 0).any() or (upper[exclusive] == np.inf).any():
+        raise InputError(
+            "Each variable of an exclusive pair or an SOS group needs the lower bound 0 and an upper bound."
+        )
+    integer = np.array([_is_integer(variable) for variable in variables], bool)
     return Snapshot(
         names=list(column),
         controls=list(stage.controls),
@@ -145,11 +152,55 @@ def _flattened(name: str, value: Any) -> tuple[tuple[int, ...], list[Any]]:
     return (len(parts), *parts[0][0]), [entry for _, flat in parts for entry in flat]
 
 
-def _variables(model: Any, terms: Iterable[Terms]) -> list[Any]:
+def _bounds(variable: Any) -> tuple[float, float]:
+    low, high = variable.lowBound, variable.upBound
+    return -np.inf if low is None else low, np.inf if high is None else high
+
+
+def _is_integer(variable: Any) -> bool:
+    # PuLP 3 keeps any text as a category, and solves all but "Integer" as continuous.
+    if variable.cat != pulp.LpInteger and str(variable.cat).lower() != "continuous":
+        raise InputError(
+            f'The variable {variable.name} has cat={variable.cat!r}. Give "Continuous", "Integer" or "Binary" '
+            "when you add it."
+        )
+    return bool(variable.cat == pulp.LpInteger)
+
+
+def _sos_pairs(model: Any) -> list[tuple[Any, Any]]:
+    """Special ordered sets as exclusive pairs: any two of an SOS1, and any two of an SOS2 that are not neighbours."""
+    if model is None:
+        return []
+    if not hasattr(model, "has_sos"):  # PuLP 3
+        kinds = [list(model.sos1.values()), list(model.sos2.values())]
+    elif model.has_sos():
+        data, named = model.toDataclass(), model.variablesDict()
+        kinds = [[{named[name]: w for name, w in group.items()} for group in kind] for kind in (data.sos1, data.sos2)]
+    else:
+        return []
+    pairs = []
+    for allowed, groups in enumerate(kinds, 1):
+        for weights in groups:
+            if len(weights) > LARGEST_SOS:
+                raise InputError(f"An SOS group may have {LARGEST_SOS} variables at most. Use binary variables.")
+            members = [variable for variable, _ in sorted(weights.items(), key=lambda item: item[1])]
+            places = itertools.combinations(range(len(members)), 2)
+            pairs += [(members[first], members[second]) for first, second in places if second - first >= allowed]
+    return pairs
+
+
+def _variables(model: Any, terms: Iterable[Terms], pairs: Iterable[tuple[Any, Any]]) -> list[Any]:
     """Sorted by name, because PuLP 3 and 4 order them differently."""
     declared = [] if model is None else [v for v in model.variables() if v.name != "__dummy"]
-    by_name = {variable.name: variable for variable in declared}
-    if len(by_name) < len(declared):
-        raise InputError("Two variables of the stage model have the same name.")
-    by_name.update({variable.name: variable for pairs, _ in terms for variable, _ in pairs})
+    used = [variable for items, _ in terms for variable, _ in items]
+    paired = [variable for pair in pairs for variable in pair]
+    if not all(isinstance(variable, pulp.LpVariable) for variable in paired):
+        raise InputError("An exclusive pair must hold two variables, not expressions.")
+    by_name: dict[str, Any] = {}
+    for variable in {hash(variable): variable for variable in (*declared, *used, *paired)}.values():
+        if by_name.setdefault(variable.name, variable) is not variable:
+            raise InputError(
+                f"Two variables of the stage model have the same name, {variable.name}. "
+                "PuLP 3 turns the characters -+[]>/ and spaces into _."
+            )
     return [by_name[name] for name in sorted(by_name)]

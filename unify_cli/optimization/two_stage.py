@@ -88,8 +88,8 @@ class TwoStage:
         `weights` [scenarios, uncertain entries] gives each entry a distribution of its own.
         """
         program, columns = self.program, self.program.structure.columns
-        count = max(len(inputs[name]) for name in program.inputs.shapes)
-        point = program.inputs.pack(inputs, count).T
+        point = program.points(inputs).T
+        count = point.shape[1]
         cost, lower, upper = program.cost(point), program.lower(point), program.upper(point)
         rows = columns + self.shortage_rows
         needed = np.where(self.coefficient[:, None] > 0, lower[rows], upper[rows]) / self.coefficient[:, None]

@@ -66,19 +66,24 @@ class Context:
     def virtual_limits(self) -> list[str]:
         """The virtual parameters that move the stage's constraints, and so change which decisions are possible."""
         names = list(self.problem.neutral())
-        program = self.problem.guided.program if names else None
+        program = self.problem.guided.general if names else None
         if program is None:
             return []
         moved = (program.lower, program.upper, program.offset)
-        return [name for name in names if any(part.depends_on(program.inputs.indices([name])).any() for part in moved)]
+
+        def is_limit(places: Array) -> bool:
+            is_coefficient = np.isin(program.structure.products[:, 2], places).any()
+            return bool(is_coefficient) or any(part.depends_on(places).any() for part in moved)
+
+        return [name for name in names if is_limit(program.places([name]))]
 
     def block(self, method: str) -> Block:
         """The stage as a step of a chain. A plan chooses the `virtual_limits` too, as a policy could."""
         problem, free = self.problem, self.virtual_limits
-        program = problem.plain.require_program(method)
+        program = problem.plain.require_general(method)
         if free:
             low, high, integer = (self.of_virtual(free, field) for field in ("low", "high", "integer"))
-            program = inputs_as_columns(problem.guided.require_program(method), free, low, high, integer.astype(bool))
+            program = inputs_as_columns(problem.guided.require_general(method), free, low, high, integer.astype(bool))
         return Block(program, problem.plain.controls, self.worth, problem.discount)
 
     def of_virtual(self, names: list[str], field: str) -> Array:

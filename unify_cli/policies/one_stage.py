@@ -12,6 +12,7 @@ import numpy as np
 from unify_cli.arrays import Arrays
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.optimization.scenario_copies import ScenarioCopies
 from unify_cli.optimization.two_stage import TwoStage
 from unify_cli.policies.context import Context
 from unify_cli.policies.planner import Planner
@@ -27,8 +28,12 @@ class OneStagePlanner(Planner):
         super().__init__(context, name, scenarios, fitted)
         if scenarios is not None:
             stage = self.problem.plain
-            program = stage.require_program(f"{name} with several scenarios")
-            self.two_stage = TwoStage(program, stage.controls, self.problem.hidden, context.limits)
+            program = stage.require_general(f"{name} with several scenarios")
+            self.two_stage: TwoStage | ScenarioCopies
+            if stage.program is None:
+                self.two_stage = ScenarioCopies(program, stage.controls, context.limits)
+            else:
+                self.two_stage = TwoStage(program, stage.controls, self.problem.hidden, context.limits)
             self.refuse_past(sum(program.structure.matrix.shape), LARGEST)
 
     def start(self, model: StageModel, instances: Instances) -> Decide:

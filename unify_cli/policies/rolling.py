@@ -152,7 +152,7 @@ class RollingPlanner(Planner):
 def size_of_a_future(context: Context, method: str) -> int:
     """The variables and constraints that one future adds to a plan."""
     problem = context.problem
-    program = problem.plain.require_program(method)
+    program = problem.plain.require_general(method)
     steps = max(part.horizon for part in problem.parts) * (2 if problem.carries_over else 1)
     return int(steps * sum(program.structure.matrix.shape))
 

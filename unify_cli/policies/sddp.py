@@ -45,6 +45,8 @@ class SddpPolicy(Policy):
         structure = self.block.program.structure
         if structure.integer.any() or len(structure.exclusive):
             raise Unsupported("sddp needs a continuous stage, and this one has integers or exclusive pairs.")
+        if len(structure.products):
+            raise Unsupported("sddp needs constant coefficients, and one of this stage's changes with its inputs.")
 
     def fit(self) -> None:
         """Iterate until the budget is spent, or the bound has stopped rising."""

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from unify_cli.arrays import Array, Layout
+from unify_cli.optimization.coefficients import Folded
 from unify_cli.optimization.highs import Highs, Status
 from unify_cli.optimization.program import Affine, Matrix, Program
 from unify_cli.optimization.scaling import equilibrate, tie_break
@@ -15,48 +16,63 @@ from unify_cli.optimization.simplex.machine import MACHINE
 from unify_cli.optimization.simplex.search import Discrete, Tree
 
 MOST_ROWS = 1200  # the inverse takes 16 bytes times the square of this
-WELL_CONDITIONED = 1e4
-MOST_NODES = 4000
+WELL_CONDITIONED = 1e4  # the largest entry in the inverse of a first basis
+FEWEST_NODES, MOST_NODES = 400, 4000
 SEARCH_WORK = 2_000_000  # nodes times matrix entries; HiGHS's cuts pay off in a longer search
 
 
 class Simplex:
     """Solves a program for many inputs. It keeps nothing from one solve to the next, and threads may share it."""
 
-    def __init__(self, program: Program, integer: Array, gap: float, start: Array | None) -> None:
-        """`integer` marks the columns that must be whole. Solves begin at the optimum for the inputs `start`."""
-        self.program = program
-        matrix = program.structure.matrix
-        rows, columns = matrix.shape
-        self.scale = equilibrate(matrix)
-        column_scale, row_scale = self.scale[:columns], self.scale[columns:]
-        scaled = sparse.csr_array((matrix.data.copy(), matrix.indices, matrix.indptr), matrix.shape)
-        scaled.data *= column_scale[matrix.indices] / np.repeat(row_scale, np.diff(matrix.indptr))
-        self.by_row = sparse.hstack([scaled, -sparse.eye_array(rows, format="csr")], format="csr")
-        self.by_column = self.by_row.tocsc()
+    def __init__(self, program: Program, matrix: Folded, readout: Folded, gap: float, start: Array | None) -> None:
+        """`matrix` and `readout` take the place of the program's. Solves begin at the optimum for `start`."""
+        self.program, self.readout = program, readout.pattern
+        pattern, integer = matrix.pattern, program.structure.integer
+        rows, columns = pattern.shape
+        is_constant = not matrix.entries.slope.nnz
+        self.scale = equilibrate(pattern)
 
-        # Rounding an integer must not move a row by more than the tolerance, however large its coefficient.
+        # The entries of [A -I], as places among those of A and then one place for the -1s.
+        row_of = np.append(matrix.rows, np.arange(rows))
+        column_of = np.append(pattern.indices, columns + np.arange(rows))
+        source = np.minimum(np.arange(len(row_of)), pattern.nnz)
+        by_row, by_column = np.argsort(row_of, kind="stable"), np.argsort(column_of, kind="stable")
+        self.row_starts, self.row_places = _starts(row_of, rows), column_of[by_row].astype(np.uint32)
+        self.column_starts, self.column_places = _starts(column_of, columns + rows), row_of[by_column].astype(np.uint32)
+        entries = Affine.stack(matrix.entries, Affine.fixed(np.array([-1.0]), program.inputs.size))
+        entry_scale = self.scale[column_of] / self.scale[columns + row_of]
+
+        # Every number of a problem, each with the factor that scales it.
+        parts = {
+            "objective": (program.objective, self.scale[:columns]),
+            "lower": (program.lower, 1 / self.scale),
+            "upper": (program.upper, 1 / self.scale),
+            "cost": (program.cost, np.ones(columns + 1)),
+            "offset": (program.offset, np.ones(program.outputs.size)),
+            "readout": (readout.entries, np.ones(readout.pattern.nnz)),
+            "by_row": (entries[source[by_row]], entry_scale[by_row]),
+            "by_column": (entries[source[by_column]], entry_scale[by_column]),
+        }
+        self.parts = Layout({name: factors.shape for name, (_, factors) in parts.items()})
+        affines, factors = zip(*parts.values(), strict=True)
+        self.numbers = Affine.stack(*affines).times(np.concatenate(factors))
+
+        # Rounding an integer must not move a row by much more than the tolerance, however large its coefficient.
         largest = np.ones(columns + rows)
-        np.maximum.at(largest, matrix.indices, np.where(integer[matrix.indices], abs(matrix.data) / 100, 0.0))
+        np.maximum.at(largest, pattern.indices, np.where(integer[pattern.indices], abs(pattern.data) / 100, 0.0))
         self.strictness = np.minimum(1.0, 1 / (self.scale * largest))
 
-        parts = {name: getattr(program, name) for name in ("objective", "lower", "upper", "cost", "offset")}
-        self.parts = Layout({name: part.constant.shape for name, part in parts.items()})
-        factors = np.ones(self.parts.size)
-        factors[: 3 * columns + 2 * rows] = np.concatenate([column_scale, 1 / self.scale, 1 / self.scale])
-        self.numbers = Affine.stack(*parts.values()).times(factors)
-
         integers = integer.nonzero()[0]
-        entries = np.bincount(matrix.indices, minlength=columns)
-        # Uneven, so that rounding errors never choose between two variables.
-        priority = (1 + entries[integers]) * np.random.default_rng(0).uniform(1, 1.01, len(integers))
-        pairs = program.structure.exclusive.astype(np.uint32)
+        in_rows = np.bincount(pattern.indices, minlength=columns)[integers]
+        priority = (1 + in_rows) * np.random.default_rng(0).uniform(1, 1.01, len(integers))  # uneven, to avoid ties
+        pairs = np.ascontiguousarray(program.structure.exclusive, np.uint32)
         self.discrete = Discrete(integers.astype(np.uint32), 1 / self.scale[integers], priority, pairs)
-        self.work = self.by_row.nnz * (1 + len(integers)) + columns
+        self.work = len(row_of) * (1 + len(integers)) + columns
 
-        basic, inverse = self._first_basis(start)
-        pull = tie_break(matrix, program.lower.constant, program.upper.constant) * column_scale
-        self.shared = Shared(basic.astype(np.uint32), _sparse(inverse), self.scale, pull, _whole(matrix, integer), gap)
+        basic, inverse = self._first_basis(pattern, start if is_constant else None)
+        pull = tie_break(pattern, program.lower.constant, program.upper.constant) * self.scale[:columns]
+        whole_rows = is_constant and _has_whole_rows(pattern, integer)
+        self.shared = Shared(basic.astype(np.uint32), inverse, self.scale, pull, whole_rows, float(gap))
         self._idle: list[tuple[Any, ...]] = []  # working arrays that no thread is using
 
     def solve(self, inputs: Array, answers: Answers) -> None:
@@ -68,38 +84,49 @@ class Simplex:
         MACHINE.run(len(inputs) * self.work, inputs, answers, *arrays)
         self._idle.append(arrays)
 
-    def _first_basis(self, start: Array | None) -> tuple[Array, Matrix]:
+    def _first_basis(self, matrix: Matrix, start: Array | None) -> tuple[Array, Sparse]:
         """A basis and its inverse. A fixed start is nearly as close as the last solve's, and has no history."""
-        program = self.program
-        rows, columns = program.structure.matrix.shape
-        if start is not None and program.structure.matrix.nnz:
+        program, (rows, columns) = self.program, matrix.shape
+        if start is not None and matrix.nnz:
             cost, lower, upper = (
                 part(start[:, None])[:, 0] for part in (program.objective, program.lower, program.upper)
             )
-            highs = Highs(program.structure.matrix, presolve="off")
+            highs = Highs(matrix, presolve="off")
             if highs.solve(cost, lower, upper)[0] == Status.OPTIMAL:
                 basic = highs.basic()
-                inverse = np.linalg.inv(self.by_column[:, basic].toarray())
+                values = self.numbers.constant[self.parts.slices["by_column"]]
+                scaled = sparse.csc_array((values, self.column_places, self.column_starts), (rows, columns + rows))
+                inverse = np.linalg.inv(scaled[:, basic].toarray())
                 if abs(inverse).max() < WELL_CONDITIONED:
-                    return basic, sparse.csr_array(np.where(abs(inverse) > 1e-13, inverse, 0.0))
-        return np.arange(columns, columns + rows), -sparse.eye_array(rows, format="csr")
+                    return basic, _sparse(sparse.csr_array(np.where(abs(inverse) > 1e-13, inverse, 0.0)))
+        diagonal = np.arange(rows + 1, dtype=np.uint32)
+        return np.arange(columns, columns + rows), Sparse(diagonal, diagonal[:-1], -np.ones(rows))
 
     def _working_arrays(self) -> tuple[Any, ...]:
-        rows, variables = self.by_row.shape
+        """The arguments of `solve_lanes` after the inputs and the answers."""
+        rows, variables, entries = len(self.row_starts) - 1, len(self.scale), len(self.row_places)
         values = self.numbers.constant.copy()
-        varying = np.diff(self.numbers.slope.indptr).nonzero()[0]
+        views = self.parts.unpack(values)
+        lp = Lp(
+            rows=Sparse(self.row_starts, self.row_places, views.pop("by_row")),
+            columns=Sparse(self.column_starts, self.column_places, views.pop("by_column")),
+            cost=np.zeros(variables),
+            lower=np.zeros(variables),
+            upper=np.zeros(variables),
+            strictness=self.strictness,
+        )
+        slope = _sparse(self.numbers.slope)
+        varying = np.diff(slope.start).nonzero()[0]
         numbers = Numbers(
             values=values,
             varying=varying.astype(np.uint32),
             constant=values[varying],
-            slope=_sparse(self.numbers.slope[varying]),
-            readout=_sparse(self.program.readout),
-            **self.parts.unpack(values),
+            slope=slope._replace(start=np.append(slope.start[varying], slope.start[-1])),
+            readout=_sparse(self.readout)._replace(value=views.pop("readout")),
+            **views,
         )
-        cost, lower, upper = (np.zeros(variables) for _ in range(3))
-        lp = Lp(_sparse(self.by_row), _sparse(self.by_column), cost, lower, upper, self.strictness)
         searches = len(self.discrete.integers) or len(self.discrete.pairs)
-        nodes = min(MOST_NODES, max(400, SEARCH_WORK // max(self.by_row.nnz, 1))) if searches else 1
+        nodes = min(MOST_NODES, max(FEWEST_NODES, SEARCH_WORK // max(entries, 1))) if searches else 1
         tree = Tree(
             parent=np.zeros(nodes, np.int64),
             variable=np.zeros(nodes, np.uint32),
@@ -110,7 +137,7 @@ class Simplex:
             lower=np.zeros(variables),
             upper=np.zeros(variables),
         )
-        return numbers, self.shared, self.discrete, lp, *allocate(rows, variables, self.by_row.nnz + 1), tree
+        return numbers, self.shared, self.discrete, lp, *allocate(rows, variables, entries + 1), tree
 
 
 def blank_answers(program: Program, lanes: int, keep: bool) -> Answers:
@@ -126,11 +153,15 @@ def blank_answers(program: Program, lanes: int, keep: bool) -> Answers:
     )
 
 
+def _starts(line_of: Array, lines: int) -> Array:
+    return np.append(0, np.bincount(line_of, minlength=lines).cumsum()).astype(np.uint32)
+
+
 def _sparse(matrix: Matrix) -> Sparse:
     return Sparse(matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data.astype(float))
 
 
-def _whole(matrix: Matrix, integer: Array) -> bool:
+def _has_whole_rows(matrix: Matrix, integer: Array) -> bool:
     """A continuous variable is whole at some optimum if it only makes up one row of whole numbers, in units of one."""
     in_rows = np.bincount(matrix.indices, abs(matrix.data), len(integer))
     return bool(integer.any() and (matrix.data == np.rint(matrix.data)).all() and (in_rows[~integer] <= 1).all())

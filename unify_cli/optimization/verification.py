@@ -1,0 +1,66 @@
+"""Checks decisions against the user's own stage function, called afresh for each of them."""
+
+import numpy as np
+from scipy import sparse
+
+from unify_cli.arrays import Array, Arrays
+from unify_cli.errors import InputError
+from unify_cli.optimization.compiler import CompiledStage
+from unify_cli.optimization.decision import Decision
+from unify_cli.optimization.exclusive import solve_lazily
+from unify_cli.optimization.highs import FEASIBILITY, Limits, Status
+from unify_cli.optimization.program import Structure, batch_size
+from unify_cli.optimization.stage import Snapshot, snapshot
+
+ADVICE = (
+    "The stage function must give the same model whenever it gets the same inputs. If it does, it branches on an "
+    "input after `float()` or `math` has hidden it from the compiler: compare the input itself."
+)
+
+
+def verify(stage: CompiledStage, inputs: Arrays, decision: Decision, limits: Limits, fixes_controls: bool) -> None:
+    """Raise unless the function gives the numbers that were solved, and allows each decision's controls.
+
+    The controls are only judged with `fixes_controls`, since a made-up outcome could wrongly rule them out.
+    """
+    if not stage.example.has_model:
+        return
+    fresh: dict[int, Snapshot] = {}
+    for lane in range(batch_size(inputs)):
+        if decision.status[lane] <= Status.UNPROVED:
+            own = {name: np.asarray(inputs[name][min(lane, len(inputs[name]) - 1)], float) for name in stage.ranges}
+            fresh[lane] = snapshot(stage.build(own))
+            if not stage.describes(own, fresh[lane]):
+                raise InputError(f"For decision {lane}, the stage differs from its compiled form. {ADVICE}")
+
+    # One LP shows that all is well. Integers are checked one decision at a time, where a search stays small.
+    is_linear = not stage.example.structure.integer.any()
+    if not fresh or not fixes_controls or (is_linear and _allows(fresh, decision, limits)):
+        return
+    for lane, built in fresh.items():
+        if not _allows({lane: built}, decision, limits):
+            raise InputError(f"Decision {lane} breaks a constraint of the stage, built afresh. {ADVICE}")
+
+
+def _allows(stages: dict[int, Snapshot], decision: Decision, limits: Limits) -> bool:
+    """Whether every stage has a solution with its decision's controls. They are the blocks of one model."""
+    blocks, integer, pairs, columns = [], [], [], 0
+    bounds: dict[str, list[Array]] = {"of columns": [], "of rows": []}
+    for lane, built in stages.items():
+        structure = built.structure
+        names = [name for name in built.controls if name in decision.values]
+        outputs = built.outputs.indices(names)
+        controls = np.concatenate([np.empty(0), *(np.ravel(decision.values[name][lane]) for name in names)])
+        slack = np.array([[-1.0], [1.0]]) * (FEASIBILITY + 1e-9 * abs(controls))
+        own = np.array([built.lower, built.upper])
+        bounds["of columns"].append(own[:, : structure.columns])
+        bounds["of rows"] += [own[:, structure.columns :], controls - built.offset[outputs] + slack]
+        blocks.append(sparse.vstack([structure.matrix, built.readout[outputs]], format="csr"))
+        integer.append(structure.integer)
+        pairs.append(structure.exclusive + columns)
+        columns += structure.columns
+    whole = Structure(sparse.block_diag(blocks, format="csr"), np.concatenate(integer), np.concatenate(pairs))
+    lower, upper = np.hstack(bounds["of columns"] + bounds["of rows"])
+    # A cost on each paired variable steers the solution away from using both.
+    cost = np.bincount(whole.exclusive.ravel(), minlength=columns).astype(float)
+    return bool(solve_lazily(whole, cost, lower, upper, limits).status[0] != Status.INFEASIBLE)
