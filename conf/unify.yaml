@@ -5,6 +5,10 @@ defaults:
   - model: mlp
   - data: generated
   - trainer: null  # chosen by the problem's structure
+  - reward: default
+  - risk: default
+  - tuning: default
+  - sddp: default
   - use_case: ems
   - preset: default
   - combination: []  # the files of combination/ whose names the config matches
@@ -23,4 +27,4 @@ workers: null  # threads for slow methods; by default one for each core
 cache: true  # keep the baselines' results for later runs
 cache_dir: null  # by default `unify` in your user cache folder
 plots: true
-tensorboard: false  # write the learning curve to tensorboard/ in the run's folder
+tensorboard: false  # true writes the learning curve to tensorboard/ in the run's folder; or give a folder

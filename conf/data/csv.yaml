@@ -1,2 +1,5 @@
-# Your own files, from data.path. Its keys are in shared/split.yaml, and in ems/ or wsmc/.
+# Your own files, from data.path. A use case's own keys are in its folder: ems/csv.yaml, wsmc/csv.yaml.
+defaults:
+  - shared/split@_here_
+
 name: csv

@@ -1,2 +1,5 @@
-# The authors' days, from the folder data.dir. Its keys are in shared/split.yaml and in ems/.
+# The authors' days, from the folder data.dir. Its own keys are in ems/paper.yaml.
+defaults:
+  - shared/split@_here_
+
 name: paper

@@ -3,6 +3,7 @@
 import itertools
 import math
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,29 +55,32 @@ class Arguments:
 
     def swept(self) -> dict[str, list[Any]]:
         """Each key with its values in a sweep."""
-        values = {key: self._values(key, text) for key, text in self.pairs.items()}
+        values = {key: values_of(key, text, self.config_dirs) for key, text in self.pairs.items()}
         if math.prod(map(len, values.values())) > MOST_JOBS:
             raise InputError(f"The sweep has more jobs than the limit of {MOST_JOBS:,}.")
-        for key, listed in values.items():
-            if not listed:
-                raise InputError(f"{key} is given no values to sweep over.")
         return values
 
-    def _values(self, key: str, text: str) -> list[Any]:
-        override = parsed(text)
-        if text == "," or key == "output_dir" or ("," in text and _is_file(text)):
-            return [value_of(key, text)]
-        if override is None or (_is_text(key) and text[:1] not in "'\"["):
-            parts = [text] if text[:1] in "[{" else text.split(",")
-            return [value_of(key, part) for part in parts]
-        if not override.is_sweep_override():
-            return [value_of(key, text)]
-        if isinstance(pattern := override.value(), Glob):
-            return list(pattern.filter(options(key, self.config_dirs)))
-        if override.is_interval_sweep():
-            raise InputError(f"{key}={text} has no list of values. To search an interval, use `unify tune`.")
+
+def values_of(key: str, text: str, config_dirs: Sequence[Path]) -> list[Any]:
+    """The values that a sweep lists. The name of a file that exists is one value, even with a comma in it."""
+    override = _parsed(text)
+    if text == "," or key == "output_dir" or ("," in text and _is_file(text)):
+        return [value_of(key, text)]
+    if override is None or (_is_text(key) and not text.startswith(("'", '"', "[", "choice("))):
+        parts = [text] if text.startswith(("[", "{")) else text.split(",")
+        return [value_of(key, part) for part in parts]
+    if not override.is_sweep_override():
+        return [value_of(key, text)]
+    if override.is_interval_sweep():
+        raise InputError(f"{key}={text} has no list of values. To search an interval, use `unify tune`.")
+    if isinstance(pattern := override.value(), Glob):
+        values = list(pattern.filter(options(key, config_dirs)))
+    else:
         with hydra_errors():
-            return [plain(value) for value in itertools.islice(override.sweep_iterator(), MOST_JOBS + 1)]
+            values = [_plain(value) for value in itertools.islice(override.sweep_iterator(), MOST_JOBS + 1)]
+    if not values:
+        raise InputError(f"{key} is given no values to sweep over.")
+    return values
 
 
 def value_of(key: str, text: str) -> Any:
@@ -85,7 +89,7 @@ def value_of(key: str, text: str) -> Any:
     is_list = text[:1] == "[" and text[-1:] == "]"
     if _is_text(key) and text != "null" and not is_quoted and not (is_list and "," in text):
         return text
-    override = parsed(text)
+    override = _parsed(text)
     if override is not None and not override.is_sweep_override():
         return override.value()
     if is_list:
@@ -96,7 +100,7 @@ def value_of(key: str, text: str) -> Any:
     return text
 
 
-def parsed(text: str) -> Override | None:
+def _parsed(text: str) -> Override | None:
     """A value in Hydra's grammar, if it follows that."""
     try:
         return OverridesParser.create().parse_override(f"key={text}")
@@ -104,12 +108,12 @@ def parsed(text: str) -> Override | None:
         return None
 
 
-def plain(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     """A parsed value without the marks of its quotes."""
     if isinstance(value, list):
-        return [plain(entry) for entry in value]
+        return [_plain(entry) for entry in value]
     if isinstance(value, dict):
-        return {plain(name): plain(entry) for name, entry in value.items()}
+        return {_plain(name): _plain(entry) for name, entry in value.items()}
     return value.text if isinstance(value, QuotedString) else value
 
 

@@ -4,13 +4,14 @@ from unify_cli.locations import CONF
 
 COMMANDS = {
     "train": "train a policy, compare it with the baselines, and write tables and plots",
+    "tune": "search a trainer's settings on validation data, and run the winner",
     "evaluate": "score a saved policy on other data or settings",
     "decide": "make decisions for new observations",
     "report": "compare all runs below a folder",
     "reproduce": "regenerate the paper's figures and tables",
     "check": "examine the data and the model, without training",
 }
-GROUPS = ("use_case", "mode", "trainer", "model", "data", "plant", "preset")
+GROUPS = ("use_case", "mode", "trainer", "model", "data", "plant", "preset", "experiment")
 
 _DATA = """\
   data.dir=DIR       the authors' folder, with data=paper
@@ -19,17 +20,31 @@ _DATA = """\
   baselines=[...]    oracle, myopic, constant, tuning, pto, saa, sddp, pto-K, saa-K;
                      EMS: no-battery, self-consumption; WSMC: floor, quantile
   output_dir=DIR     by default a new folder under outputs/
-  --config-dir DIR   where your own use_case/NAME.yaml is"""
+  --config-dir DIR   where your own use_case/, experiment/ and group files are"""
 _DETAILS = {
     "train": f"""\
 {{groups}}
 {_DATA}
   scenarios=K, seed=N, data.seed=N, budget=X (multiplies the training steps)
+  start_from=RUN     go on from that run's policy
+  tensorboard=true   write the learning curve for TensorBoard
+  --cfg job          print every key with its value, and train nothing
   -m                 sweep over values that are separated by commas
 
 Examples:
   unify train use_case=ems mode=sequential
   unify train -m mode=sequential,all-at-once seed=0,1,2 output_dir=outputs/sweep""",
+    "tune": """\
+  The keys of `unify train`. Those with several values are searched; with none, the trainer's own are.
+  KEY=a,b,c          one of these, as is choice(a,b,c)
+  KEY='range(1,9)'   a whole number from 1 to 8
+  KEY='interval(0,1)', KEY='tag(log,interval(1e-4,1e-1))'
+  trials=N           how many settings to try; 30 by default
+  workers=N          trials at a time; by default one for each core
+  output_dir=DIR     repeat the command with the same one to resume, or to add trials
+
+Example:
+  unify tune use_case=wsmc trainer.learning_rate='tag(log,interval(1e-4,1e-1))' trials=20 output_dir=outputs/search""",
     "evaluate": f"""\
   run=DIR            the run that holds the policy
 {{data}}
@@ -72,6 +87,7 @@ Example:
 
 
 def help_text(command: str | None) -> str:
+    """The help of a command, or of `unify` itself."""
     if command is None:
         listed = "\n".join(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items())
         return (

@@ -14,18 +14,28 @@ from unify_cli.experiment.trained import Trained
 from unify_cli.policies.saved import LEARNED_MODES, Saved
 from unify_cli.problem import Problem
 from unify_cli.training.env import BatchEnv
+from unify_cli.training.watching import Watch, with_tensorboard
 
 if TYPE_CHECKING:
-    import gymnasium
+    from unify_cli.training.gym_env import UnifyEnv, UnifyVectorEnv
 
 
 def train(
-    problem: Problem | str | None = None, *, config_dir: str | Path | None = None, progress: bool = False, **keys: Any
+    problem: Problem | str | None = None,
+    *,
+    config_dir: str | Path | None = None,
+    progress: bool = False,
+    callback: Watch | None = None,
+    **keys: Any,
 ) -> Trained:
-    """Train on a Problem, or on the use case of that name. `config_dir` holds config files of your own."""
+    """Train on a Problem, or on the use case of that name. `config_dir` holds config files of your own.
+
+    `callback` is called with each `Checkpoint` of the learning curve. It ends the training by returning False.
+    """
     with threadpool_limits(1):
         experiment = _prepare(problem, config_dir, keys).check()
-        saved, history = fit(experiment, progress)
+        with with_tensorboard(experiment.run.tensorboard, _new_log_folder, callback) as watch:
+            saved, history = fit(experiment, progress, watch=watch)
         given = problem if isinstance(problem, Problem) else None
         return Trained(saved, experiment.config, given, training=(experiment, history))
 
@@ -43,14 +53,23 @@ def load(
     return Trained(saved, resolve_saved(saved, changes, _folders(config_dir)), problem, changes)
 
 
-def make_env(problem: Problem | str, *, config_dir: str | Path | None = None, **keys: Any) -> "gymnasium.Env":
-    """The Gymnasium environment of a learned mode, on the training instances."""
-    from unify_cli.training.gym_env import UnifyEnv
+def make_env(
+    problem: Problem | str, *, config_dir: str | Path | None = None, num_envs: int | None = None, **keys: Any
+) -> "UnifyEnv | UnifyVectorEnv":
+    """The Gymnasium environment of a learned mode, on the training instances. `num_envs` makes it a batch."""
+    from unify_cli.training.gym_env import UnifyEnv, UnifyVectorEnv  # brings Gymnasium
 
     experiment = _prepare(problem, config_dir, keys)
     if experiment.run.mode not in LEARNED_MODES:
         raise Unsupported(f"mode={experiment.run.mode} learns nothing, so it has no environment.")
-    return UnifyEnv(BatchEnv(experiment.mode, experiment.problem.model(experiment.run.solver), experiment.run.reward))
+    batch = BatchEnv(experiment.mode, experiment.problem.model(experiment.run.solver), experiment.run.reward)
+    return UnifyEnv(batch) if num_envs is None else UnifyVectorEnv(batch, num_envs)
+
+
+def _new_log_folder() -> Path:
+    from unify_cli.results.folder import new_folder  # brings pandas
+
+    return new_folder("tensorboard")
 
 
 def _prepare(problem: Problem | str | None, config_dir: str | Path | None, keys: dict[str, Any]) -> Experiment:

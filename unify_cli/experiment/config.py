@@ -15,13 +15,14 @@ from unify_cli.optimization.highs import Limits
 from unify_cli.policies.context import SddpSettings, TuningSettings
 from unify_cli.policies.network import ModelSettings
 from unify_cli.policies.saved import Saved
+from unify_cli.risk import Risk
 from unify_cli.settings import Count, Location, Positive, Seed, Settings, parse
 from unify_cli.split import Data
 from unify_cli.training.env import Reward
 
 MOST_SCENARIOS = 10_000
 INCIDENTAL = ("output_dir", "workers", "cache", "cache_dir", "plots", "tensorboard")  # they change no result
-FIXED_IN_TRAINING = ("mode", "model", "trainer", "reward", "preset", "seed", "budget", "start_from")
+FIXED_IN_TRAINING = ("mode", "model", "trainer", "reward", "risk", "preset", "seed", "budget", "start_from")
 SPLIT_KEYS = [f"data.{key}" for key in Data.model_fields if key != "name"]
 
 
@@ -41,6 +42,7 @@ class Run(Settings):
 
     model: ModelSettings
     reward: Reward = Field(default_factory=Reward.default)
+    risk: Risk = Field(default_factory=Risk.default)
     solver: Limits = Field(default_factory=Limits.default)
     tuning: TuningSettings = Field(default_factory=TuningSettings.default)
     sddp: SddpSettings = Field(default_factory=SddpSettings.default)
@@ -50,7 +52,7 @@ class Run(Settings):
     cache: bool
     cache_dir: Location | None
     plots: bool
-    tensorboard: bool
+    tensorboard: bool | Location
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,8 @@ def _on_top_of(stored: Keys, changes: Keys, config_dirs: Sequence[Path], fixed: 
     changes = {"use_case": stored["use_case.name"]} | changes
     first = compose(changes, config_dirs, skipped=stored)
     for key, value in first.given.items():
-        if (group_of(key) in fixed or key == "use_case.name") and stored.get(key, value) != value:
+        is_fixed = key == "use_case.name" or (group_of(key) in fixed and key != "risk.tail")  # tables show any tail
+        if is_fixed and stored.get(key, value) != value:
             raise InputError(f"{key} was fixed in training, as {stored[key]}. Train from the start to change it.")
 
     given = dict(first.given)

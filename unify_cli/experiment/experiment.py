@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,19 @@ from unify_cli.training.registry import TRAINERS
 from unify_cli.training.trainer import Trainer
 
 
-def prepare(keys: Mapping[str, Any], config_dirs: Sequence[Path] = (), problem: Problem | None = None) -> "Experiment":
-    """The experiment that trains with these keys: on this Problem, or else on the use case that they name."""
+def prepare(
+    keys: Mapping[str, Any],
+    config_dirs: Sequence[Path] = (),
+    problem: Problem | None = None,
+    built: Problem | None = None,
+) -> "Experiment":
+    """The experiment that trains with these keys: on this Problem, or else on the use case that they name.
+
+    `built` is what that use case has built already for these keys.
+    """
     keys = flatten(keys) if problem is None else flatten(keys) | {"use_case": None}
     config = resolve(keys, config_dirs)
-    experiment = Experiment(config, problem or build(config))
+    experiment = Experiment(config, problem or built or build(config))
     if experiment.trainer is None or "name" in config.trainer:
         return experiment
     # The problem's structure chose the trainer, and some defaults depend on that choice.
@@ -77,6 +86,8 @@ class Experiment:
             make_planner(self.run.mode, self.context)
         if self.start is not None and (self.trainer is None or self.per_instance):
             raise InputError("start_from needs a learned mode, with one policy for all instances.")
+        if self.run.tensorboard and find_spec("tensorboard") is None:
+            raise InputError('tensorboard needs its package. Install it with `pip install "unify-cli[tensorboard]"`.')
         self.baselines  # noqa: B018
         return self
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,13 +17,12 @@ from unify_cli.problem import Problem
 from unify_cli.seen import Seen
 from unify_cli.simulation import Policy
 from unify_cli.split import Split
-from unify_cli.training.trainer import Checkpoint, Training
+from unify_cli.training.trainer import Checkpoint, Stop, Training
+from unify_cli.training.watching import Watch
 
 # Realisations of one instance, in the per-instance protocol.
 TRAINING_DRAWS = 100
 VALIDATION_DRAWS = 10
-
-Watch = Callable[[Checkpoint], object]  # is shown each point of the learning curve
 
 
 @dataclass
@@ -69,11 +69,14 @@ def fit(
                     keep(so_far())
             while watch is not None and watched < len(training.checkpoints):
                 watched += 1
-                watch(training.checkpoints[watched - 1])
+                if watch(training.checkpoints[watched - 1]) is False:
+                    raise Stop
 
-        training = Training(mode, trainer, run.reward, run.solver, run.seed, progress)
+        start = experiment.start.learned(problem).network if experiment.start else None
+        training = Training(mode, trainer, run.reward, run.solver, run.seed, progress, risk=run.risk, start=start)
         training.run()
-        progress(trainer.steps, training.best)
+        with suppress(Stop):
+            progress(trainer.steps, training.best)
         history.trainings[name] = training
 
     if experiment.trainer is None:

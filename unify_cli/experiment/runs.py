@@ -15,6 +15,7 @@ from unify_cli.experiment.identity import Identity
 from unify_cli.experiment.scoring import score
 from unify_cli.policies.saved import Saved
 from unify_cli.results.folder import RunFolder
+from unify_cli.training.watching import with_tensorboard
 
 
 def run_into(
@@ -31,11 +32,7 @@ def run_into(
             return False
         folder.begin(as_json(experiment.settings()), _record(experiment, identity, command))
         with _recording_failure(folder), threadpool_limits(1):  # more threads only slow arrays this small
-            history: History | None
-            if experiment.saved is not None:
-                saved, history = experiment.saved, None
-            else:
-                saved, history = trained or fit(experiment, show, keep=lambda best: best.write(folder.policy))
+            saved, history = trained or _policy(experiment, folder, show)
             saved.write(folder.policy)
 
             results = score(experiment, identity, saved, history, show)
@@ -45,6 +42,13 @@ def run_into(
                 folder.write_tables(results)
             folder.finish(results, experiment.run.plots)
     return True
+
+
+def _policy(experiment: Experiment, folder: RunFolder, show: bool) -> tuple[Saved, History | None]:
+    if experiment.saved is not None:
+        return experiment.saved, None
+    with with_tensorboard(experiment.run.tensorboard, lambda: folder.path / "tensorboard") as watch:
+        return fit(experiment, show, keep=lambda best: best.write(folder.policy), watch=watch)
 
 
 def _record(experiment: Experiment, identity: Identity, command: str) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 from tqdm import tqdm
 
 from unify_cli.arrays import Array
@@ -56,7 +55,7 @@ def score(
 
     shown = [run.mode, *others, *(name for name in experiment.baselines if name in rollouts)]
     bounds = [name for name, baseline in (baselines | others).items() if baseline.clairvoyant]
-    results = Results(problem, run.mode, rollouts, shown, bounds)
+    results = Results(problem, run.mode, rollouts, shown, bounds, run.risk)
     results.notes += left_out
     if fallback := saved.members.get("", {}).get("network:fallback"):
         results.notes.append(f"Training did not beat {fallback} on the validation instances, so that is the policy.")
@@ -71,14 +70,16 @@ def score(
 
 
 def validation_figures(experiment: Experiment, saved: Saved, history: History) -> dict[str, float]:
-    """The policy's mean cost and failure rate on the validation instances."""
+    """The policy's objective, which is usually its mean cost, and its failure rate on the validation instances."""
     costs: Array
     if history.trainings:
         costs = np.concatenate([training.best.costs for training in history.trainings.values() if training.best])
     else:
         policy = saved.policy(experiment.problem, experiment.run.solver)
         costs = _roll(experiment, "validation", policy, experiment.problem.split.validation, show=False).cost
-    return {"cost": float(pd.Series(costs).mean()), "failure_rate": float(np.isnan(costs).mean())}
+    failed = np.isnan(costs)
+    cost = np.nan if failed.all() else experiment.run.risk.objective(costs[~failed])
+    return {"cost": cost, "failure_rate": float(failed.mean())}
 
 
 def _fit_and_roll(experiment: Experiment, name: str, baseline: Policy, show: bool) -> Rollout:

@@ -95,7 +95,7 @@ class Trained(Policy):
             if name in (experiment.run.mode, *experiment.baselines, *experiment.references):
                 raise InputError(f"{name} is a method of this table already. Give that policy another name.")
             if not isinstance(policy, Policy):
-                raise InputError(f"policies[{name!r}] must be a Policy. env_policy(env, agent) makes one of an agent.")
+                raise InputError(f"policies[{name!r}] must be a Policy. env.policy(agent) makes one of an agent.")
         history = self._history if experiment.problem is self.problem else None
         with threadpool_limits(1):
             results = score(experiment, Identity.of(experiment), self._saved, history, others=policies)

@@ -97,7 +97,10 @@ def _add_run(settings: dict[str, Setting], folder: RunFolder) -> str | None:
         request = record["request"] | ({"evaluated": True} if evaluated else {})
         # One policy for each instance is validated on draws around the test instances.
         competes = config["data"]["split"] != "per-instance"
-        settings[key] = Setting(config["mode"], config["trainer"].get("name"), record["task_hash"], request, competes)
+        # Validation costs that weigh the tail differently cannot be ranked together.
+        risk = config.get("risk", {})
+        task = json.dumps([record["task_hash"], risk if risk.get("weight") else None])
+        settings[key] = Setting(config["mode"], config["trainer"].get("name"), task, request, competes)
     setting = settings[key]
     setting.seeds.add(seed)
 

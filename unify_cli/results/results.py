@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unify_cli.arrays import Array, tail_mean
+from unify_cli.arrays import Array
 from unify_cli.problem import Problem
 from unify_cli.results import plots
 from unify_cli.results.statistics import Paired, blocks_of, compare, paired
 from unify_cli.results.trajectories import draw_trajectories
+from unify_cli.risk import Risk
 from unify_cli.simulation import Rollout
 
 Draw = Callable[[], Any]  # makes a matplotlib figure
-TAIL = 0.1  # the share of instances in `tail_cost`
 PRINTED = ("method", "instances", "mean_cost", "tail_cost", "ratio", "gap", "failed", "train_seconds", "decide_ms")
 
 
@@ -40,7 +40,7 @@ class Results:
         rollouts: dict[str, Rollout],
         shown: list[str],
         bounds: Sequence[str] = ("oracle",),
-        tail: float = TAIL,
+        risk: Risk | None = None,
     ) -> None:
         """`rollouts` may hold references that are not `shown`. Each covers the first so many test instances.
 
@@ -51,7 +51,7 @@ class Results:
         self.rollouts = rollouts
         self.shown = shown
         self.rivals = [name for name in shown if name != method and name not in bounds]
-        self.tail = tail
+        self.risk = risk or Risk.default()
         self.instances = problem.split.test
         # Intervals allow the instances of a block to depend on each other.
         self.blocks = blocks_of([len(run) for run in self.instances.runs()])
@@ -134,7 +134,7 @@ class Results:
             "decide_ms": 1000 * result.seconds / len(cost),
             "unproved": int(result.unproved.sum()),
             "optimality_gap": result.gap.sum() / size if size else 0.0,
-            "tail_cost": tail_mean(finished, self.tail) if len(finished) else np.nan,
+            "tail_cost": self.risk.tail_cost(finished) if len(finished) else np.nan,
         }
 
     def _compare_on_fewest(self) -> None:

@@ -76,13 +76,14 @@ class Paired:
         if self.mean == self.low == self.high == 0:
             return f"{self.method} and {self.baseline} cost the same on all {self.count} instances."
         winner, loser = (self.method, self.baseline) if self.mean <= 0 else (self.baseline, self.method)
-        difference = f"{self.method} less {self.baseline} is {_signed(self.mean)} an instance"
+        lead = f"by {_rounded(abs(self.mean))} an instance"
         if np.isnan(self.low):
-            return f"{winner} is ahead of {loser}, on too few instances for an interval: {difference}."
-        is_sure = self.high < 0 or self.low > 0
-        claim = f"{winner} beats {loser}" if is_sure else f"These instances cannot tell {winner} from {loser}"
-        span = f"95% interval {_signed(self.low)} to {_signed(self.high)}, on {self.count} instances"
-        return f"{claim}: {difference} ({span})."
+            return f"{winner} is ahead of {loser} {lead}, on too few instances for an interval."
+        low, high = (-self.high, -self.low) if self.mean <= 0 else (self.low, self.high)
+        span = f"95% interval {_rounded(low)} to {_rounded(high)}, on {self.count} instances"
+        if low > 0:
+            return f"{winner} beats {loser} {lead} ({span})."
+        return f"{winner} is ahead of {loser} {lead}, but these instances cannot tell the two apart ({span})."
 
 
 def paired(costs: Sequence[pd.DataFrame], method: str, baseline: str, blocks: Array | None = None) -> Paired:
@@ -101,5 +102,5 @@ def paired(costs: Sequence[pd.DataFrame], method: str, baseline: str, blocks: Ar
     return Paired(method, baseline, *interval(difference, blocks), int((~np.isnan(difference)).sum()))
 
 
-def _signed(number: float) -> str:
-    return f"{number:+,.0f}" if abs(number) >= 1000 else f"{number:+.4g}"
+def _rounded(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"

@@ -45,7 +45,7 @@ def draw_trajectories(results: "Results") -> Any:
     rows = math.ceil(len(panels) / columns)
     figure, grid = plots.new_figure(rows, 1.2 + 1.6 * rows, 3.4 + 3.0 * columns, columns, squeeze=False)
     for axes, panel in zip(grid.flat, panels, strict=False):
-        for method in methods:
+        for method in reversed(methods):  # the policy on top
             steps = results.rollouts[method].steps
             if panel.recorded in steps:
                 _draw(axes, panel.series(steps)[:count], method)
@@ -56,7 +56,7 @@ def draw_trajectories(results: "Results") -> Any:
     figure.suptitle(f"Mean over {count} test instances, with the band from {BAND[0]}% to {BAND[1]}% of them")
     for axes in grid.flat[len(panels) - columns : len(panels)]:
         axes.set_xlabel("Step")
-    figure.legend(*grid.flat[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(methods))
+    figure.legend(*grid.flat[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, reverse=True)
     return figure
 
 

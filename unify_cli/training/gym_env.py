@@ -3,7 +3,7 @@
 Episodes end as terminated, since nothing follows their last step.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -13,7 +13,9 @@ from gymnasium.vector.utils import batch_space
 
 from unify_cli.arrays import Array
 from unify_cli.errors import InputError
-from unify_cli.policies.network import FEATURE_LIMIT
+from unify_cli.policies.learned import Learned
+from unify_cli.policies.network import FEATURE_LIMIT, Frozen
+from unify_cli.simulation import Policy
 from unify_cli.training.env import BatchEnv
 
 MOST_ENVS = 100_000
@@ -26,7 +28,30 @@ def spaces(batch: BatchEnv) -> tuple[Box, Box]:
     return observations, actions
 
 
-class UnifyEnv(gymnasium.Env):
+class Scorable:
+    """What both environments offer for scoring an agent that was trained on them."""
+
+    batch: BatchEnv
+
+    def policy(self, agent: Any) -> Policy:
+        """The agent as a `Policy`, for `evaluate(policies=...)`.
+
+        `agent` is a function from a batch of observations to a batch of actions, or has the `predict` method of
+        Stable-Baselines3.
+        """
+
+        def act(features: Array) -> Array:
+            observations = features.astype(np.float32)
+            if hasattr(agent, "predict"):
+                actions, _ = agent.predict(observations, deterministic=True)
+            else:
+                actions = agent(observations)
+            return _checked(actions, (len(observations), self.batch.action_size))
+
+        return Learned(self.batch.mode, cast(Frozen, act))  # a rollout only ever calls the network
+
+
+class UnifyEnv(Scorable, gymnasium.Env):
     """One episode at a time."""
 
     def __init__(self, batch: BatchEnv) -> None:
@@ -45,7 +70,7 @@ class UnifyEnv(gymnasium.Env):
         return _observe(self.batch)[0], float(reward[0]), bool(ended[0]), False, {}
 
 
-class UnifyVectorEnv(VectorEnv):
+class UnifyVectorEnv(Scorable, VectorEnv):
     """Many episodes whose stages are solved as one batch. One that ends starts again within the same step."""
 
     def __init__(self, batch: BatchEnv, count: int) -> None:
