@@ -72,7 +72,7 @@ class Duals(Trainer):
             return
         pooled = fit.descend(pooled_saving, 0, self.steps // 2, self.learning_rate)
         observed = fit.descend(None, self.steps // 2, self.steps, self.learning_rate / 4)
-        if observed.clearly_beats(pooled, standard_errors=2):
+        if observed.clearly_beats(pooled):
             training.keep(observed)
 
 

@@ -84,7 +84,7 @@ class PerturbationGradient(Trainer):
         for examples, own_steps in zip(passes, np.split(steps, len(passes)), strict=True):
             checkpoints = self._descend(training, train, copy.deepcopy(start), examples, own_steps)
             found = min(checkpoints, key=lambda checkpoint: checkpoint.validation_cost)
-            if found.clearly_beats(best, standard_errors=1):  # each candidate fits the noise more than the last
+            if found.clearly_beats(best):  # each candidate fits the noise more than the last
                 best = found
                 training.keep(best)
 

@@ -79,10 +79,10 @@ class Checkpoint:
         """Fewer failures win, and then the lower cost."""
         return (self.failure_rate, self.validation_cost) < (other.failure_rate, other.validation_cost)
 
-    def clearly_beats(self, other: "Checkpoint", standard_errors: float) -> bool:
-        """Whether its gain on the same instances is more than so many standard errors, and so hardly chance."""
+    def clearly_beats(self, other: "Checkpoint") -> bool:
+        """Whether its gain on the same instances is more than one standard error."""
         gain = other.costs + other.risk.premium(other.costs) - self.costs - self.risk.premium(self.costs)
-        return bool(gain.mean() > standard_errors * gain.std() / np.sqrt(len(gain)))
+        return bool(gain.mean() > gain.std() / np.sqrt(len(gain)))
 
 
 class Training:
