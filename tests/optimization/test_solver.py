@@ -137,7 +137,7 @@ def covering(seed, kind):
     structure = Structure(sparse.csr_array(covers), np.arange(45) < 30, np.empty((0, 2), int))
 
     def solve(columns, limits=None):
-        solver = Solver(structure, lower[:, 0], upper[:, 0], cost, limits or Limits())
+        solver = Solver(structure, lower[:, 0], upper[:, 0], limits or Limits())
         return solver.solve(np.tile(cost[:, None], len(columns)), lower[:, columns], upper[:, columns])
 
     def optimum(column):

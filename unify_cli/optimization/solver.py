@@ -115,7 +115,7 @@ def _sides(structure: Structure, cost: Array, lower: Array, upper: Array, x: Arr
 class Solver:
     """Solves problems that are given as costs and bounds, with the batch as their last axis."""
 
-    def __init__(self, structure: Structure, lower: Array, upper: Array, cost_sizes: Array, limits: Limits) -> None:
+    def __init__(self, structure: Structure, lower: Array, upper: Array, limits: Limits) -> None:
         """`lower` and `upper` show which bounds are finite."""
         self.finite_lower, self.finite_upper = np.isfinite(lower), np.isfinite(upper)
         sizes = {"cost": structure.columns, "lower": self.finite_lower.sum(), "upper": self.finite_upper.sum()}
@@ -143,18 +143,12 @@ class Solver:
     @classmethod
     def of(cls, program: Program, limits: Limits) -> "Solver":
         """For problems with this program's structure."""
-        return cls(program.structure, program.lower.constant, program.upper.constant, np.empty(0), limits)
+        return cls(program.structure, program.lower.constant, program.upper.constant, limits)
 
     def solve(self, cost: Array, lower: Array, upper: Array) -> Solution:
         """The optimum of each problem."""
         answers = self._solver.answers(self._points(cost, lower, upper), keep=True)
         return Solution(answers.x.T, answers.status, answers.gap)
-
-    def solve_with_duals(self, cost: Array, lower: Array, upper: Array) -> tuple[Solution, Array]:
-        """Also the optimum's derivative by the active bound of each column and then each row, with the batch last."""
-        answers = self._solver.answers(self._points(cost, lower, upper), keep=True)
-        duals = self._solver.sensitivity.reduced(self._points(cost, lower, upper), answers.sides, cost.T)
-        return Solution(answers.x.T, answers.status, answers.gap), duals.T
 
     def _points(self, cost: Array, lower: Array, upper: Array) -> Array:
         return np.concatenate([cost, lower[self.finite_lower], upper[self.finite_upper]]).T

@@ -1,154 +1,116 @@
-"""One decision against many scenarios: the controls are shared, and each scenario has its own recourse."""
+"""One decision against many scenarios: the two-stage stochastic program.
 
-from functools import cached_property
+The controls x are chosen first. Then a scenario s comes true, and its own recourse y[s] answers it:
+
+    minimise    c x + the mean over s of  q[s] y[s]
+    such that   lower <= A x <= upper                      (rows of controls alone; they must hold in every scenario)
+                lower[s] <= T x + W y[s] <= upper[s]       (rows with recourse, for each s)
+
+Source: Birge and Louveaux, Introduction to Stochastic Programming.
+
+Written out, that has a copy of the recourse for each scenario. But most recourse is a plain shortage, whose scenarios
+merge into one row with a few bounded variables (`shortage.py`). Only the rest is copied. The model is therefore:
+
+                        controls   stretches   copies of y
+    rows of controls       A
+    shortage rows        supply      ones
+    copied rows            T                     W each
+"""
 
 import numpy as np
 from scipy import sparse
 
 from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.errors import Unsupported
+from unify_cli.optimization.decision import Decision
 from unify_cli.optimization.highs import Limits
-from unify_cli.optimization.model import Decision
 from unify_cli.optimization.program import Program, Structure
+from unify_cli.optimization.shortage import Shortages, Stretches
 from unify_cli.optimization.solver import Solver
 
 
 class TwoStage:
-    """Most recourse is a shortage: one variable, bought at a price, that makes up one row.
-
-    Its expected cost is convex and piecewise linear in what the controls supply. So such a row stays one
-    row, with a bounded column for each distinct scenario value. Other recourse is copied per scenario.
-    """
+    """Finds the controls of least expected cost. `uncertain` names the inputs that differ between scenarios."""
 
     def __init__(self, program: Program, controls: list[str], uncertain: list[str], limits: Limits) -> None:
         self.program, self.limits = program, limits
         self.controls = Layout({name: program.outputs.shapes[name] for name in controls})
-        self.uncertain = program.inputs.indices(uncertain)
-        structure, columns = program.structure, program.structure.columns
-        self.outputs = program.outputs.indices(controls)
-        shared = np.isin(np.arange(columns), program.readout[self.outputs].indices)
-        recourse = sparse.csr_array(structure.matrix * ~shared)
-        recourse.eliminate_zeros()
-
-        counts = np.diff(recourse.indptr)
-        rows = (counts == 1).nonzero()[0]
-        column, coefficient = recourse.indices[recourse.indptr[rows]], recourse.data[recourse.indptr[rows]]
-        every_input = np.arange(program.inputs.size)
-        at_least = np.isinf(program.upper.constant[columns + rows])
-        at_most = np.isinf(program.lower.constant[columns + rows])
-        is_shortage = (
-            np.where(coefficient > 0, at_least, at_most)
-            & (np.bincount(recourse.indices, minlength=columns)[column] == 1)
-            & (program.lower.constant[column] == 0)
-            & np.isinf(program.upper.constant[column])
-            & (program.cost.constant[column] > 0)
-            & ~(structure.integer | program.lower.depends_on(every_input)[:columns])[column]
-            & ~program.cost.depends_on(every_input)[column]
-            & ~np.isin(column, structure.exclusive)
-        )
-        self.shortage_rows, self.coefficient = rows[is_shortage], coefficient[is_shortage]
-        self.price = program.cost.constant[column[is_shortage]]
-        self.shared = shared.nonzero()[0]
-        self.copied = np.setdiff1d((~shared).nonzero()[0], column[is_shortage])
-        self.shared_rows = (counts == 0).nonzero()[0]
-        self.copied_rows = np.setdiff1d((counts > 0).nonzero()[0], self.shortage_rows)
-        if not shared[structure.exclusive].all():
+        structure, outputs = program.structure, program.outputs.indices(controls)
+        is_control = np.isin(np.arange(structure.columns), program.readout[outputs].indices)
+        if not is_control[structure.exclusive].all():
             raise Unsupported("Planning on scenarios needs every exclusive pair to be among the controls.")
-        on_shared = structure.matrix[:, self.shared]
-        self.supply = sparse.csr_array(on_shared[self.shortage_rows] / self.coefficient[:, None])
-        self.readout, self.offset = program.readout[self.outputs][:, self.shared], program.offset[self.outputs]
-        self.on_shared, self.on_copied = on_shared, structure.matrix[self.copied_rows][:, self.copied]
 
-    @cached_property
-    def _top_up(self) -> tuple[Array, Array]:
-        """For each shortage row, the cheapest control that can always rise by one: its cost a unit, and its units."""
-        program, supply = self.program, self.supply.tocoo()
-        elsewhere = self.on_shared[np.concatenate([self.shared_rows, self.copied_rows])].indices
-        harmless = ~np.isin(np.arange(len(self.shared)), [*elsewhere, *supply.col[supply.data < 0]])
-        harmless &= np.isinf(program.upper.constant[self.shared])
-        harmless &= ~program.cost.depends_on(np.arange(program.inputs.size))[self.shared]
-        rates = np.where(harmless[supply.col], program.cost.constant[self.shared][supply.col] / supply.data, np.inf)
-        order = np.argsort(rates, kind="stable")
-        rows, first = np.unique(supply.row[order], return_index=True)
-        rate, units = np.full(supply.shape[0], np.inf), np.zeros(supply.shape[0])
-        rate[rows], units[rows] = rates[order[first]], supply.data[order[first]]
-        return rate, units
+        # Sort the stage's columns and rows into the three groups.
+        self.shortages = shortages = Shortages(program, is_control)
+        self.control_columns = np.flatnonzero(is_control)
+        self.copied_columns = np.setdiff1d(np.flatnonzero(~is_control), shortages.columns)
+        self.control_rows = np.flatnonzero(~shortages.has_recourse)
+        self.copied_rows = np.setdiff1d(np.flatnonzero(shortages.has_recourse), shortages.rows)
 
-    @cached_property
-    def _entry_of_row(self) -> Array:
-        """The uncertain entry that each shortage row depends on."""
-        slope = (self.program.lower.slope + self.program.upper.slope)[
-            self.program.structure.columns + self.shortage_rows
-        ]
-        return np.asarray(abs(slope[:, self.uncertain]).argmax(axis=1))
+        self._a = structure.matrix[self.control_rows][:, self.control_columns]
+        self._t = structure.matrix[self.copied_rows][:, self.control_columns]
+        self._w = structure.matrix[self.copied_rows][:, self.copied_columns]
+        self._readout = program.readout[outputs][:, self.control_columns]
+        self._offset = program.offset[outputs]
+        self._uncertain = program.inputs.indices(uncertain)
 
     def solve(self, inputs: Arrays, weights: Array | None = None) -> Decision:
-        """One instance: inputs are [scenarios, ...], or [1, ...] where certain.
+        """The controls for one instance. Its inputs are [scenarios, ...], or [1, ...] where they are certain.
 
-        `weights` [scenarios, uncertain entries] gives each entry a distribution of its own.
+        Scenarios are equally likely. Where all recourse is shortages, `weights`, [scenarios, uncertain entries], may
+        give each entry a distribution of its own.
         """
-        program, columns = self.program, self.program.structure.columns
-        point = program.points(inputs).T
-        count = point.shape[1]
-        cost, lower, upper = program.cost(point), program.lower(point), program.upper(point)
-        rows = columns + self.shortage_rows
-        needed = np.where(self.coefficient[:, None] > 0, lower[rows], upper[rows]) / self.coefficient[:, None]
-        chances = np.full(needed.shape, 1 / count) if weights is None else weights.T[self._entry_of_row]
-        rate, units = self._top_up
-        row, width, chance, most = _segments(needed, chances, rate / self.price, units)
+        program = self.program
+        points = program.points(inputs).T
+        scenarios = points.shape[1]
+        cost, lower, upper = program.cost(points), program.lower(points), program.upper(points)
 
-        first = each = np.empty(0, int)
-        if len(self.copied):  # equal scenarios share one copy
-            first, each = np.unique(point, axis=1, return_index=True, return_counts=True)[1:]
-        segments = sparse.csr_array((np.ones(len(row)), (row, np.arange(len(row)))), (len(rows), len(row)))
-        matrix = sparse.block_array(
-            [
-                [self.on_shared[self.shared_rows], None, None],
-                [self.supply, segments, None],
-                [
-                    self.on_shared[np.tile(self.copied_rows, len(first))],
-                    None,
-                    sparse.kron(sparse.eye_array(len(first)), self.on_copied, format="csr"),
-                ],
-            ],
-            format="csr",
-        )
+        if weights is None:
+            chances = np.full((len(self.shortages.rows), scenarios), 1 / scenarios)
+        elif len(self.copied_columns):
+            raise Unsupported("Scenarios can have weights only where all recourse is shortages.")
+        else:
+            chances = weights.T[self.shortages.entry_of_each_row(self._uncertain)]
+        stretches = self.shortages.stretches(lower, upper, chances)
 
-        def per_scenario(values: Array, places: Array) -> Array:
-            return values[places][:, first].T
+        copied, repeats = np.empty(0, int), np.empty(0)
+        if len(self.copied_columns):  # equal scenarios share one copy
+            _, copied, repeats = np.unique(points, axis=1, return_index=True, return_counts=True)
+        control_cost = cost[self.control_columns].mean(axis=1)
+        copied_cost = cost[self.copied_columns][:, copied] * repeats / scenarios
+        objective = np.concatenate([control_cost, stretches.cost, copied_cost.T.ravel()])
 
-        def bounds(values: Array, tightest: Array, of_segments: Array, of_shortages: Array) -> Array:
-            of_columns = [tightest[self.shared], of_segments, per_scenario(values, self.copied).ravel()]
-            copied = per_scenario(values, columns + self.copied_rows).ravel()
-            return np.concatenate([*of_columns, tightest[columns + self.shared_rows], of_shortages, copied])
-
-        low = bounds(lower, lower.max(axis=1), np.zeros(len(width)), most)
-        high = bounds(upper, upper.min(axis=1), width, np.full(len(rows), np.inf))
-        copied_cost = per_scenario(cost, self.copied) * each[:, None] / count
-        objective = np.concatenate([cost[self.shared].mean(axis=1), self.price[row] * chance, copied_cost.ravel()])
-        whole = program.structure.integer
-        integer = np.concatenate(
-            [whole[self.shared], np.zeros(len(row), bool), np.tile(whole[self.copied], len(first))]
-        )
-        structure = Structure(matrix, integer, np.searchsorted(self.shared, program.structure.exclusive))
-        sizes = abs(cost[:-1]).max(axis=1) / count  # not the objective's, where a rare need costs next to nothing
-        solver = Solver(structure, low, high, sizes, self.limits)
+        # What the scenarios share must keep the tightest of their bounds.
+        low = self._bounds(lower.max(axis=1), lower[:, copied], np.zeros(len(stretches.row)), stretches.largest_need)
+        high = self._bounds(upper.min(axis=1), upper[:, copied], stretches.width, stretches.largest_need + np.inf)
+        solver = Solver(self._structure(stretches, len(copied)), low, high, self.limits)
         solution = solver.solve(objective[:, None], low[:, None], high[:, None])
-        controls = self.readout @ solution.x[: len(self.shared)] + self.offset(point[:, :1])
+
+        controls = self._readout @ solution.x[: len(self.control_columns)] + self._offset(points[:, :1])
         return Decision(self.controls.unpack(controls.T), solution.status, solution.gap)
 
+    def _structure(self, stretches: Stretches, copies: int) -> Structure:
+        stage, count = self.program.structure, len(stretches.row)
+        ones = sparse.csr_array((np.ones(count), (stretches.row, np.arange(count))), (len(self.shortages.rows), count))
+        every_t = self._t[np.tile(np.arange(len(self.copied_rows)), copies)]
+        every_w = sparse.kron(sparse.eye_array(copies), self._w, format="csr")
+        matrix = sparse.block_array(
+            [[self._a, None, None], [self.shortages.supply, ones, None], [every_t, None, every_w]], format="csr"
+        )
+        whole_controls, whole_copied = stage.integer[self.control_columns], stage.integer[self.copied_columns]
+        integer = np.concatenate([whole_controls, np.zeros(count, bool), np.tile(whole_copied, copies)])
+        return Structure(matrix, integer, np.searchsorted(self.control_columns, stage.exclusive))
 
-def _segments(needed: Array, chances: Array, likeliest: Array, units: Array) -> tuple[Array, Array, Array, Array]:
-    """Going down from each row's largest need: the row, width and chance of every stretch of shortage.
-
-    No optimum leaves `units` of shortage whose chance is above `likeliest`, so the stretches end there.
-    """
-    order = np.argsort(-needed, axis=1, kind="stable")
-    needed, chances = np.take_along_axis(needed, order, 1), np.take_along_axis(chances, order, 1)
-    reached = chances.cumsum(axis=1)
-    too_likely = reached > np.maximum(likeliest, 0)[:, None] + 1e-9
-    least = (np.where(too_likely, needed, -np.inf).max(axis=1, initial=-np.inf) - units)[:, None]
-    width = -np.diff(np.maximum(needed, least), axis=1, append=least)
-    row, place = ((width > 0) & (reached > 0)).nonzero()
-    most = np.where(reached > 0, needed, -np.inf).max(axis=1, initial=-np.inf)
-    return row, width[row, place], reached[row, place], most
+    def _bounds(self, tightest: Array, by_copy: Array, of_stretches: Array, of_shortage_rows: Array) -> Array:
+        """One side of the model's bounds: those of its three groups of columns, and then of its rows."""
+        first_row = self.program.structure.columns
+        return np.concatenate(
+            [
+                tightest[self.control_columns],
+                of_stretches,
+                by_copy[self.copied_columns].T.ravel(),
+                tightest[first_row + self.control_rows],
+                of_shortage_rows,
+                by_copy[first_row + self.copied_rows].T.ravel(),
+            ]
+        )
