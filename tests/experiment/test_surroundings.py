@@ -27,7 +27,7 @@ def build():
     def stage(stock, price, need, keep):
         {body}
 
-    return store_problem(12, 3, stage, notes=["Zużycie (kW)"], report={report})
+    return store_problem(12, 2, stage, notes=["Zużycie (kW)"], report={report})
 
 def broken_plot(results):
     results.figures["own"] = lambda: 1 / 0
@@ -36,7 +36,8 @@ def broken_report(results):
     raise ValueError("no such column")
 """
 COMPILED = "return store(stock, price + side['fee'], need, keep)"
-REBUILT = "return store(stock, price ** (2 + side['fee'] * (price > 3.1)), need, keep)"
+RARELY = "return store(stock, price + side['fee'] * (3.1 < price < 3.19), need, keep)"
+REBUILT = RARELY.replace("(3.1 < price < 3.19)", "(str(price)[:3] == '3.1')")
 KEYS = ("train", "use_case=shop", "--config-dir=.", "trainer.steps=200", "baselines=[myopic]")
 
 
@@ -47,9 +48,9 @@ def shop(body=COMPILED, report=None, fee=0):
     Path("side.json").write_text(f'{{"fee": {fee}}}')
 
 
-@pytest.mark.parametrize("body", [COMPILED, REBUILT], ids=["compiled", "rebuilt"])
+@pytest.mark.parametrize("body", [COMPILED, RARELY, REBUILT], ids=["compiled", "in a branch", "rebuilt"])
 def test_a_changed_side_file_makes_another_problem(unify, body):
-    keys = (*KEYS, "plots=false", "mode=pto" if body == COMPILED else "trainer.pairs=2")
+    keys = (*KEYS, "plots=false", "mode=sequential", "trainer.pairs=2", "trainer.checks=1")
     shop(body)
     unify(*keys, "output_dir=runs/one")
     assert "finished already" in unify(*keys, "output_dir=runs/one")

@@ -9,6 +9,8 @@ from helpers import summary
 from scipy import stats
 
 from unify_cli import interval
+from unify_cli.results import tables
+from unify_cli.results.search_plot import importance_of
 from unify_cli.results.statistics import Paired, blocks_of
 
 CHAINED = """
@@ -82,3 +84,18 @@ def test_the_run_and_the_report_agree_and_show_a_metric_of_ones_own(unify):
     assert list(summary("run")["tail_cost"]) == pytest.approx(
         [costs[m].nlargest(4).mean() for m in summary("run").index]
     )
+
+
+def test_tiny_units_keep_their_digits_in_tables():
+    table = pd.DataFrame({"cost": [3.25e-8, 2e-12], "flow": [5.0, -1e-14]})
+    assert tables.to_csv(table).split() == ["cost,flow", "3.25e-08,5.0", "2e-12,0.0"]
+    assert tables.to_text(table).split() == ["cost", "flow", "3.25e-08", "5.0000", "2e-12", "0.0000"]
+
+
+def test_importance_finds_the_key_that_decides():
+    rng = np.random.default_rng(0)
+    trials = pd.DataFrame({"rate": rng.random(30), "model": rng.choice(["small", "large"], 30), "budget_used": 1.0})
+    by_model = importance_of(trials.assign(validation_cost=trials["model"] == "small"), ["rate", "model"])
+    by_rate = importance_of(trials.assign(validation_cost=abs(trials["rate"] - 0.5)), ["rate", "model"])
+    assert by_model["model"] == pytest.approx(1) and by_model["rate"] < 0.2
+    assert by_rate["rate"] > 0.5 and by_rate["model"] < 0.2

@@ -23,6 +23,8 @@ Seeds = Annotated[list[Seed], Field(min_length=1)]
 
 
 class Ems(Settings):
+    """The budgets of the EMS runs."""
+
     seeds: Seeds
     days: Count
     tuning_days: Count
@@ -32,6 +34,8 @@ class Ems(Settings):
 
 
 class Wsmc(Settings):
+    """The budgets of the WSMC runs."""
+
     problems: Seeds
     instances: Count
     budget: Positive
@@ -40,15 +44,21 @@ class Wsmc(Settings):
 
 
 class PaperFolder(Settings):
+    """Where the authors' days are, if they are used."""
+
     dir: Location | None = None
 
 
 class Runs(Settings):
+    """A group of runs: one for each combination in `sweep`, all with `keys`."""
+
     sweep: dict[str, list[Any]]
     keys: dict[str, Any]
 
 
 class Keys(Settings):
+    """The keys of the command."""
+
     only: list[str] | str = Field(default=list(ITEMS))
     output_dir: Location | None = None
     cache_dir: Location | None = None
@@ -75,18 +85,13 @@ def run(arguments: Arguments) -> int:
     folder = keys.output_dir or new_folder("reproduce")
     make_folder(folder)
 
-    groups = [
-        [(name, *job) for job in _jobs(keys, name)]
-        for name in keys.runs
-        if any(name in item.needs for item in items.values())
+    needed = [name for name in keys.runs if any(name in item.needs for item in items.values())]
+    planned = _in_turns([[(group, *job) for job in _jobs(keys, group)] for group in needed])
+    tasks = [
+        delayed(run_job)(f"{group} {label}", own, folder / "runs", arguments.line) for group, label, own in planned
     ]
-    # Runs of one group wait for the same baselines, so the groups take turns.
-    planned = [job for turn in itertools.zip_longest(*groups) for job in turn if job is not None]
     try:
-        jobs = Parallel(keys.workers or -1, batch_size=1)(
-            delayed(run_job)(f"{group} {label}", job_keys, folder / "runs", arguments.line)
-            for group, label, job_keys in planned
-        )
+        jobs = Parallel(keys.workers or -1, batch_size=1)(tasks)
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"To go on, repeat the command with output_dir={folder}.") from None
     failed = [job for job in jobs if not job.done]
@@ -96,9 +101,9 @@ def run(arguments: Arguments) -> int:
         print(tables.to_text(pd.DataFrame([vars(job) for job in failed])))
         return 1
 
-    runs: dict[str, list[RunFolder]] = {}
+    runs: dict[str, list[RunFolder]] = {group: [] for group in needed}
     for (group, _, _), job in zip(planned, jobs, strict=True):
-        runs.setdefault(group, []).append(RunFolder(folder / "runs" / job.folder))
+        runs[group].append(RunFolder(folder / "runs" / job.folder))
     sources = Sources(runs, keys.data.dir is None, keys.ems.model_dump(), keys.wsmc.model_dump())
     for name, item in items.items():
         files = item.files(name, sources)
@@ -109,10 +114,20 @@ def run(arguments: Arguments) -> int:
     return 0
 
 
+def _in_turns(groups: list[list[Any]]) -> list[Any]:
+    """The first job of each group, then the second, and so on. Runs of one group wait for the same baselines."""
+    return [job for turn in itertools.zip_longest(*groups) for job in turn if job is not None]
+
+
 def _jobs(keys: Keys, group: str) -> list[tuple[str, dict[str, Any]]]:
+    """The label and the keys of each run of a group."""
     runs = keys.runs[group]
     shared = flatten(runs.keys) | {"cache_dir": keys.cache_dir, "plots": False}
     if keys.data.dir is not None and shared["use_case"] == "ems":
         shared |= {"data": "paper", "data.dir": keys.data.dir}
-    combinations = (dict(zip(runs.sweep, values, strict=True)) for values in itertools.product(*runs.sweep.values()))
-    return [(" ".join(f"{key}={value}" for key, value in varied.items()), shared | varied) for varied in combinations]
+    jobs = []
+    for values in itertools.product(*runs.sweep.values()):
+        varied = dict(zip(runs.sweep, values, strict=True))
+        label = " ".join(f"{key}={value}" for key, value in varied.items())
+        jobs.append((label, shared | varied))
+    return jobs

@@ -28,10 +28,11 @@ from unify_cli.experiment.search import JOURNAL, OtherTask, Search, describe
 from unify_cli.experiment.space import Space, choice, ends, keys_of, numeric, point_in
 from unify_cli.results import plots, tables
 from unify_cli.results.folder import RunFolder, make_folder, new_folder, write_derived
-from unify_cli.results.search_plot import draw_search
+from unify_cli.results.search_plot import draw_search, importance_of
 from unify_cli.settings import Settings, parse
 from unify_cli.simulation import cores
 
+SHOWN_TRIALS = 5
 NOT_SEARCHED = ("seed", "risk", "baselines", *INCIDENTAL)  # they are luck, the measure itself, or no part of training
 
 
@@ -153,7 +154,7 @@ def _write_findings(search: Search, with_plots: bool) -> Keys:
     finished = table[table["status"] == "finished"].sort_values("validation_cost", kind="stable")
     if finished.empty:
         raise InputError(f"No trial finished. {table['error'].max()}")
-    importance = search.importance()
+    importance = importance_of(table, list(search.space))
     if with_plots:
         logarithmic = [key for key, distribution in search.space.items() if getattr(distribution, "log", False)]
         try:
@@ -165,7 +166,7 @@ def _write_findings(search: Search, with_plots: bool) -> Keys:
 
     counts = ", ".join(f"{count} {status}" for status, count in table["status"].value_counts().items())
     print(f"\n{len(table)} trials: {counts}. The best are:\n")
-    print(tables.to_text(finished[["trial", "validation_cost", *search.space]][:5]))
+    print(tables.to_text(finished[["trial", "validation_cost", *search.space]][:SHOWN_TRIALS]))
     if importance:
         print("\nWhat mattered: " + ", ".join(f"{key} {share:.0%}" for key, share in importance.items()) + ".")
     return keys_of(search.study().trials[finished["trial"].iloc[0]].params, search.space)

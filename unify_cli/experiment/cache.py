@@ -26,7 +26,7 @@ def cached(experiment: Experiment, identity: Identity, name: str, compute: Calla
     """The rollout of the baseline `name`, which is computed only if the cache lacks it."""
     run, problem = experiment.run, experiment.problem
     # Only a compiled stage in a use case's file can be told apart from every other.
-    if not run.cache or experiment.config.use_case is None or problem.plain.program is None:
+    if not run.cache or experiment.config.use_case is None or problem.plain.general is None:
         return compute()
     unrelated = [*FIXED_IN_TRAINING, "baselines", "baseline_seconds"]
     unrelated += [group for group in ("tuning", "sddp") if group != name]

@@ -49,7 +49,7 @@ class Identity:
         parts = [getattr(problem, field.name) for field in fields(problem) if field.name not in ("data", "notes")]
         held = list(_held_values(parts, {})) if is_own else []
         stage = _stage(problem)
-        if problem.plain.program is None or problem.cost is not None:
+        if problem.plain.general is None or problem.cost is not None:
             # No numbers describe these functions, so the code and what it holds must.
             stage += [config.options, *source, *_held_values([problem.stage, problem.cost], {})]
 
@@ -83,8 +83,7 @@ class Identity:
 def _stage(problem: Problem) -> list[Any]:
     """What the real cost of a decision depends on, besides the data."""
     states = [np.asarray(value, float) for state in problem.state.values() for value in (state.initial, state.worth)]
-    program = problem.plain.program
-    return [program.fingerprint() if program else None, problem.carries_over, problem.discount, *states]
+    return [problem.plain.fingerprint(), problem.carries_over, problem.discount, *states]
 
 
 def _source(first: Path) -> list[str]:

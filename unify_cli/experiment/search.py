@@ -133,7 +133,9 @@ class Search:
             percent = min(100 * checkpoint.steps // budget, 100)
             if percent > reported:
                 reported = percent
-                trial.report(best, percent)
+                # Trials that have not yet beaten their common start are told apart by where they are now.
+                behind = checkpoint.validation_cost - best if checkpoint.failure_rate == 0 else 0.0
+                trial.report(best + 1e-9 * behind, percent)
                 if percent < 100 and trial.should_prune():
                     raise optuna.TrialPruned
 
@@ -174,22 +176,6 @@ class Search:
             **{key: str(value) if isinstance(value, list | dict) else value for key, value in drawn.items()},
             "error": trial.user_attrs.get("error", unexplained),
         }
-
-    def importance(self) -> dict[str, float]:
-        """How much each key matters, as shares of 1, by PED-ANOVA on the order of the trials.
-
-        A trial that got further ranks ahead of one that was pruned, as their costs come from different budgets.
-        """
-        table = self.table().sort_values(["budget_used", "validation_cost"], ascending=[False, True])
-        if len(table) < 2 * len(self.space) + 2:
-            return {}
-        trials = self.study().trials
-        ranked = optuna.create_study()
-        for rank, number in enumerate(table["trial"]):
-            ranked.add_trial(optuna.create_trial(params=trials[number].params, distributions=self.space, value=rank))
-        with warnings.catch_warnings(action="ignore"):
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-            return optuna.importance.get_param_importances(ranked, evaluator=evaluator)
 
 
 def describe(keys: Keys) -> str:

@@ -16,7 +16,7 @@ Space = dict[str, BaseDistribution]
 
 
 def numeric(key: str, text: str) -> BaseDistribution | None:
-    """The distribution of an `interval(...)` or a `range(...)`, if the text is one. A range of fractions is a choice."""
+    """The distribution of an `interval(...)` or of a `range(...)` of whole numbers, if the text is one."""
     if not any(word in text for word in ("interval(", "range(")):
         return None
     with hydra_errors():

@@ -4,6 +4,7 @@ import base64
 import html
 import textwrap
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -16,12 +17,15 @@ from unify_cli.results.comparison import Setting, compare_settings, gather, own_
 from unify_cli.results.folder import write_derived
 
 MOST_CURVES = 12
-NOTES = (
+MOST_ROWS = 60  # in the plot of test costs
+ABOUT_SETTINGS = (
     "Figures are means over seeds, with 95% intervals over the seeds. The best setting is the one with the lowest "
-    "validation cost among those of the same task, which is the same problem and instances.",
+    "validation cost among those of the same task, which is the same problem and instances."
+)
+ABOUT_DIFFERENCES = (
     "A paired difference is the setting's cost less the baseline's on the same test instances (expected cost where "
     "it is known), with a 95% interval over the instances, or over blocks of them where one hands its state to the "
-    "next. Below zero, the setting is cheaper.",
+    "next. Below zero, the setting is cheaper."
 )
 PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -37,38 +41,54 @@ img {{ width: 46rem; max-width: 100%; display: block; margin: 1rem 0; }} p {{ ma
 """
 
 
+@dataclass
+class Section:
+    """A table with its title and the notes below it."""
+
+    title: str
+    table: pd.DataFrame
+    notes: list[str]
+
+
 def write(root: Path, target: Path) -> str:
-    """Writes the report's files, and returns it as text."""
+    """Write the report on the runs below `root` into `target`, and return it as text."""
     settings, problems = gather(root)
     table = compare_settings(settings)
-    overview, paired = _overview(table, own_metrics(settings)), _paired(table)
-    parts = [("Settings", overview, [NOTES[0], *problems])]
-    if len(paired.columns) > 1:
-        parts.append(("Paired differences", paired, [NOTES[1]]))
-    body = []
-    for title, part, notes in parts:
-        body += [
-            f"<h2>{title}</h2><div>{tables.to_html(part)}</div>",
-            *(f"<p>{html.escape(note)}</p>" for note in notes),
-        ]
-    for task, rows in table[table["seeds"] > 0].groupby("task"):
-        body.append(f"<h2>Plots of task {task}</h2>" if table["task"].nunique() > 1 else "<h2>Plots</h2>")
-        best_first = rows.sort_values("validation_cost")["setting"][:MOST_CURVES]
-        curves = [s for s in settings if s.label in set(best_first) and s.trainer and "evaluated" not in s.request]
-        draws = {"Test cost by setting": partial(_draw_costs, rows)}
-        if curves:
-            draws["Learning curves"] = partial(_draw_curves, curves)
-        for title, draw in draws.items():
-            body.append(_image(title, draw))
+    sections = [Section("Settings", _overview(table, own_metrics(settings)), [ABOUT_SETTINGS, *problems])]
+    differences = _paired(table)
+    if len(differences.columns) > 1:
+        sections.append(Section("Paired differences", differences, [ABOUT_DIFFERENCES]))
+
+    markdown = [f"## {each.title}\n\n{tables.to_markdown(each.table, each.notes)}" for each in sections]
+    latex = [tables.to_latex(each.table, each.notes) for each in sections]
+    body = [*map(_html_section, sections), *_html_plots(table, settings)]
     files = {
         "report.csv": tables.to_csv(table),
-        "report.md": "\n".join(f"## {title}\n\n{tables.to_markdown(part, notes)}" for title, part, notes in parts),
-        "report.tex": "\n\\bigskip\n\n".join(tables.to_latex(part, notes) for _, part, notes in parts),
+        "report.md": "\n".join(markdown),
+        "report.tex": "\n\\bigskip\n\n".join(latex),
         "report.html": PAGE.format(title=html.escape(root.name), body="\n".join(body)),
     }
     write_derived(target, files)
-    text = [tables.to_text(part) + "\n" for _, part, _ in parts]
+    text = [tables.to_text(each.table) + "\n" for each in sections]
     return "\n".join([*text, *problems, f"The report is in {target / 'report.html'}, and as .csv, .md and .tex"])
+
+
+def _html_section(section: Section) -> str:
+    paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in section.notes)
+    return f"<h2>{section.title}</h2><div>{tables.to_html(section.table)}</div>{paragraphs}"
+
+
+def _html_plots(table: pd.DataFrame, settings: list[Setting]) -> list[str]:
+    """For each task, the test costs, and the learning curves of the best settings."""
+    parts = []
+    for task, rows in table[table["seeds"] > 0].groupby("task"):
+        parts.append(f"<h2>Plots of task {task}</h2>" if table["task"].nunique() > 1 else "<h2>Plots</h2>")
+        parts.append(_image("Test cost by setting", partial(_draw_costs, rows)))
+        best = set(rows.sort_values("validation_cost")["setting"][:MOST_CURVES])
+        trained = [setting for setting in settings if setting.trainer and "evaluated" not in setting.request]
+        if curves := [setting for setting in trained if setting.label in best]:
+            parts.append(_image("Learning curves", partial(_draw_curves, curves)))
+    return parts
 
 
 def _image(title: str, draw: Callable[[], Any]) -> str:
@@ -80,11 +100,12 @@ def _image(title: str, draw: Callable[[], Any]) -> str:
 
 
 def _with_interval(table: pd.DataFrame, column: str) -> list[str]:
-    halves = table[f"{column}_high"] - table[column]
-    return [
-        " ± ".join(tables.shown(float(number), column, like=mean) for number in (mean, half) if pd.notna(number))
-        for mean, half in zip(table[column], halves, strict=True)
-    ]
+    """A column as "mean ± half the interval", or the mean alone where there is no interval."""
+    cells = []
+    for mean, high in zip(table[column], table[f"{column}_high"], strict=True):
+        numbers = [float(number) for number in (mean, high - mean) if pd.notna(number)]
+        cells.append(" ± ".join(tables.shown(number, column, like=mean) for number in numbers))
+    return cells
 
 
 def _overview(table: pd.DataFrame, own_metrics: list[str]) -> pd.DataFrame:
@@ -111,11 +132,10 @@ def _wrapped(label: str) -> str:
 
 
 def _draw_costs(rows: pd.DataFrame) -> Any:
-    rows = rows.sort_values("validation_cost")[:60]
+    rows = rows.sort_values("validation_cost")[:MOST_ROWS]
     labels = [_wrapped(label) for label in rows["setting"]]
-    figure, axes = plots.new_figure(
-        height=1.1 + 0.18 * (1 + max(label.count("\n") + 1 for label in labels)) * len(rows), width=7.4
-    )
+    lines = max(label.count("\n") + 1 for label in labels)
+    figure, axes = plots.new_figure(height=1.1 + 0.18 * (1 + lines) * len(rows), width=7.4)
     for place, row in enumerate(rows.itertuples()):
         half = row.mean_cost_high - row.mean_cost
         colour = plots.colour(row.method)
@@ -134,8 +154,10 @@ def _draw_curves(settings: list[Setting]) -> Any:
     styles = {setting.mode: cycle(["-", "--", ":", "-."]) for setting in settings}
     for setting in settings:
         curves = pd.concat([run.curve for run in setting.runs.values()]).groupby(level=0)
-        seconds, cost, colour = curves["seconds"].mean(), curves["validation_cost"], plots.colour(setting.mode)
-        axes.plot(seconds, cost.mean(), next(styles[setting.mode]), color=colour, label=_wrapped(setting.label))
+        seconds = curves["seconds"].mean()
+        cost = curves["validation_cost"]
+        style = next(styles[setting.mode])
+        axes.plot(seconds, cost.mean(), style, color=plots.colour(setting.mode), label=_wrapped(setting.label))
         plots.band(axes, seconds, cost.min(), cost.max(), setting.mode)
     axes.set(
         xlabel="Training time (s)", ylabel="Mean validation cost", title="Learning curves, with the range over seeds"

@@ -9,12 +9,35 @@ import pandas as pd
 
 from unify_cli.results import plots
 
+FEWEST_TRIALS = 8
+GROUPS = 3
 BLUE = plots.colour("sequential")
 LOOKS: dict[str, dict[str, Any]] = {
     "pruned": {"marker": "o", "color": "#999999", "markerfacecolor": "none", "label": "pruned: its cost until then"},
     "finished": {"marker": "o", "color": BLUE, "label": "finished"},
     "best": {"marker": "*", "color": "#D55E00", "markersize": 13, "label": "best"},
 }
+
+
+def importance_of(trials: pd.DataFrame, keys: Sequence[str]) -> dict[str, float]:
+    """The share of the variation in the trials' ranks that each key explains alone, largest first.
+
+    This is the effect size of the Kruskal-Wallis test, less what chance would give. A key's groups are its values,
+    or their thirds. A trial that got further ranks ahead of a pruned one, as their budgets differ.
+    """
+    order = zip(-trials["budget_used"], trials["validation_cost"].fillna(math.inf), strict=True)
+    rank = pd.Series(list(order), trials.index).rank()
+    if len(trials) < FEWEST_TRIALS or rank.var() == 0:
+        return {}
+    shares = {}
+    for key in keys:
+        values = trials[key]
+        has_many = values.dtype.kind in "if" and values.nunique() > GROUPS
+        groups = pd.qcut(values, GROUPS, labels=False, duplicates="drop") if has_many else values.map(str)
+        within = ((rank - rank.groupby(groups).transform("mean")) ** 2).sum()
+        freedom = len(rank) - groups.nunique()
+        shares[key] = max(1 - within / freedom / rank.var(), 0.0) if freedom else 0.0
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
 def draw_search(
@@ -45,14 +68,14 @@ def draw_search(
 
 
 def _draw_importance(axes: Any, importance: Mapping[str, float]) -> None:
-    axes.set(title="What mattered", xlabel="Share of importance", xlim=(0, 1))
+    axes.set(title="What mattered", xlabel="Share of the trials' ranking that the key explains", xlim=(0, 1))
     axes.grid(False, axis="y")
     if importance:
         axes.barh(list(importance), list(importance.values()), height=0.6, color=BLUE)
         axes.invert_yaxis()
     else:
         axes.set_yticks([])
-        axes.text(0.5, 0.5, "Too few trials to tell", ha="center")
+        axes.text(0.5, 0.5, "These trials cannot tell", ha="center")
 
 
 def _draw_costs(axes: Any, trials: pd.DataFrame, key: str) -> None:
