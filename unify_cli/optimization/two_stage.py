@@ -17,6 +17,8 @@ merge into one row with a few bounded variables (`shortage.py`). Only the rest i
     copied rows            T                     W each
 """
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 
@@ -70,7 +72,7 @@ class TwoStage:
         elif len(self.copied_columns):
             raise Unsupported("Scenarios can have weights only where all recourse is shortages.")
         else:
-            chances = weights.T[self.shortages.entry_of_each_row(self._uncertain)]
+            chances = weights.T[self._entry_of_row]
         stretches = self.shortages.stretches(lower, upper, chances)
 
         copied, repeats = np.empty(0, int), np.empty(0)
@@ -88,6 +90,10 @@ class TwoStage:
 
         controls = self._readout @ solution.x[: len(self.control_columns)] + self._offset(points[:, :1])
         return Decision(self.controls.unpack(controls.T), solution.status, solution.gap)
+
+    @cached_property
+    def _entry_of_row(self) -> Array:
+        return self.shortages.entry_of_each_row(self._uncertain)
 
     def _structure(self, stretches: Stretches, copies: int) -> Structure:
         stage, count = self.program.structure, len(stretches.row)

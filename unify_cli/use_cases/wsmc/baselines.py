@@ -21,18 +21,24 @@ from unify_cli import (
     rollout,
 )
 from unify_cli.use_cases.wsmc.distributions import LEAST_RATE, Table, fit_dispersion, tabulate
+from unify_cli.use_cases.wsmc.sets import Sets
 
-NEGLIGIBLE = 1e-10  # a chance
 MOST_LEVELS = 400  # of a fitted law, so that demands in the millions take no longer than small ones
 
 
 class OnLaw(Policy):
     """The plan of least expected cost under a law of demand: one two-stage MILP, with no sampling."""
 
-    def __init__(self, context: Context) -> None:
+    negligible = 1e-3  # of a usual set's cost: a level of demand is left out if a unit short there is worth less
+    least_gap = 1e-4  # a fitted law is far less exact than this
+
+    def __init__(self, sets: Sets, context: Context) -> None:
         self.context, self.problem = context, context.problem
         program = self.problem.plain.require_program("A plan on a law of demand")
-        self.two_stage = TwoStage(program, ["units"], ["demand"], context.limits)
+        limits = context.limits.model_copy(update={"gap": max(context.limits.gap, self.least_gap)})
+        self.two_stage = TwoStage(program, ["units"], ["demand"], limits)
+        usual_cost = np.median(sets.cost[sets.useful])
+        self.least_chance = self.negligible * np.minimum(usual_cost / sets.penalty, 0.1)
 
     def rates(self, instances: Instances) -> Array:
         """The mean demands, [instances, products]."""
@@ -45,7 +51,7 @@ class OnLaw(Policy):
     def start(self, model: StageModel, instances: Instances) -> Decide:
         def plan(rate: Array) -> Decision:
             demand, chances = self.table(rate)
-            return self.two_stage.solve({"demand": demand}, np.where(chances > NEGLIGIBLE, chances, 0.0))
+            return self.two_stage.solve({"demand": demand}, np.where(chances > self.least_chance, chances, 0.0))
 
         return lambda view: Decision.join([plan(rate) for rate in self.rates(instances[view.rows])])
 
@@ -54,11 +60,12 @@ class Floor(OnLaw):
     """Plans on the true law, which gives the least expected cost of any policy that cannot see the demand."""
 
     clairvoyant = True  # it reads the true rates, never the demand
+    negligible, least_gap = 1e-5, 0.0
 
-    def __init__(self, dispersion: float | None, context: Context) -> None:
+    def __init__(self, sets: Sets, dispersion: float | None, context: Context) -> None:
         if dispersion is None:
             raise Unsupported("floor needs the true distribution of demand, which only generated data has.")
-        super().__init__(context)
+        super().__init__(sets, context)
         self.dispersion = dispersion
 
     def rates(self, instances: Instances) -> Array:

@@ -65,9 +65,9 @@ def _assemble(history: History, data: Split | Instances, facts: dict[str, Any]) 
         forecaster=PoissonRegression(),
         control_ranges={"units": (0, facts["most_units"])},
         baselines={
-            "fitted-poisson": FittedPoisson,
-            "fitted-negbin": FittedNegativeBinomial,
-            "floor": partial(Floor, history.true_dispersion),
+            "fitted-poisson": partial(FittedPoisson, history.sets),
+            "fitted-negbin": partial(FittedNegativeBinomial, history.sets),
+            "floor": partial(Floor, history.sets, history.true_dispersion),
             "quantile": Quantile,
         },
         references=("floor",),
