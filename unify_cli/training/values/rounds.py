@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 Samples = Marginals | Differences
 FEWEST_PATHS = 8  # in a round
+SMALL_STAGE = 50  # variables, rows and segments
 FINELY = 1_000_000  # the steps of the learning rate's schedule
 
 
@@ -49,7 +50,9 @@ class Rounds:
             sources.append(Trials(self.simulator, ~self.has_gradient))
         self.memories: dict[Gradients | Trials, deque[Samples]] = {s: deque(maxlen=s.memory) for s in sources}
         self.steps = 0
-        self.steps_per_solve = math.sqrt(self.mode.items)  # a solve for many items teaches more, and takes longer
+        # A larger stage takes longer to solve, and teaches more.
+        size = sum(training.problem.guided.example.structure.matrix.shape) + self.simulator.function.size
+        self.steps_per_solve = math.sqrt(max(size / SMALL_STAGE, 1))
 
     def cycle(self, module: nn.Module, share: float, rate: float, checks: int) -> None:
         """Train for this share of the steps, or of the time limit if that ends first."""
@@ -106,7 +109,7 @@ class Rounds:
     def _batches(self, memory: deque[Samples]) -> list[Samples]:
         """One for each update, with an equal share of samples from every round in memory."""
         rng, updates = self.training.rng, self.settings.updates
-        each = math.ceil(updates * math.ceil(self.settings.batch / self.steps_per_solve) / len(memory))
+        each = math.ceil(updates * math.ceil(self.settings.batch / math.sqrt(self.mode.items)) / len(memory))
         drawn = _joined([_rows(part, rng.integers(len(part.target), size=each)) for part in memory])
         return [_rows(drawn, rows) for rows in np.array_split(rng.permutation(len(drawn.target)), updates)]
 
