@@ -1,26 +1,18 @@
 """Tries a use case without training, and explains what is wrong with it."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
-from unify_cli.arrays import Arrays
 from unify_cli.errors import InputError, Unsupported
 from unify_cli.experiment.experiment import Experiment
 from unify_cli.experiment.methods import BASELINES
-from unify_cli.instances import Instances, View
-from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.experiment.probing import INSTANCES, Probe
 from unify_cli.policies.planning import make_planner
 from unify_cli.policies.saved import LEARNED_MODES, make_mode
-from unify_cli.problem import Problem
 from unify_cli.results.results import Findings
-from unify_cli.simulation import Decide, Policy, rollout
-
-INSTANCES = 8
 
 
 def examine(experiment: Experiment) -> Findings:
+    """What `unify check` says of the data, the stage and the methods that apply."""
     problem, findings = experiment.problem, Findings()
     split, stage = problem.split, problem.guided
     rows, columns = stage.example.structure.matrix.shape
@@ -33,7 +25,7 @@ def examine(experiment: Experiment) -> Findings:
         if stage.program
         else f"It misses the fast path and is rebuilt for every solve, because {stage.reason}.",
     ]
-    _try_virtual_parameters(experiment, findings)
+    Probe(problem, experiment.run.solver, findings).run()
     refused, methods = {}, dict.fromkeys([*LEARNED_MODES, *BASELINES, *problem.baselines])
     for name in methods:
         try:
@@ -64,54 +56,3 @@ def _try_method(experiment: Experiment, name: str) -> None:
         make_planner(name, experiment.context)
     else:
         experiment.baseline(name)
-
-
-class _Probing(Policy):
-    """Decides with given virtual parameters, and notes which of them change the decision or the real cost."""
-
-    def __init__(self, problem: Problem, choose: Callable[[int], Arrays], effective: set[str]) -> None:
-        self.problem, self.choose, self.effective = problem, choose, effective
-
-    def start(self, model: StageModel, instances: Instances) -> Decide:
-        def decide(view: View) -> Decision:
-            virtual = self.choose(len(view))
-            inputs = self.problem.stage_inputs(view)
-            decision = model.solve(inputs, virtual)
-            for name in virtual.keys() - self.effective:
-                for other in (*self.problem.guided.ranges[name], self.choose(1)[name][0]):
-                    changed = model.solve(inputs, virtual | {name: np.broadcast_to(other, virtual[name].shape)})
-                    if any(not np.allclose(changed.values[c], decision.values[c]) for c in model.guided.controls):
-                        self.effective.add(name)
-            return decision
-
-        return decide
-
-
-def _try_virtual_parameters(experiment: Experiment, findings: Findings) -> None:
-    problem, rng = experiment.problem, np.random.default_rng(0)
-    ranges = {name: problem.guided.ranges[name] for name in problem.virtual}
-    instances = problem.split.train[np.unique(np.linspace(0, len(problem.split.train) - 1, INSTANCES).astype(int))]
-    instances = instances.replacing(position=None)
-    shares: dict[str, Callable[..., object]] = {
-        "their lowest": np.zeros,
-        "their highest": np.ones,
-        "random": rng.random,
-    }
-    effective: set[str] = set()
-    for label, share in shares.items():
-
-        def choose(count: int, share: Callable[..., object] = share) -> Arrays:
-            return {name: low + (high - low) * share((count, *low.shape)) for name, (low, high) in ranges.items()}
-
-        probing = _Probing(problem, choose, effective)
-        try:
-            rollout(problem, problem.model(experiment.run.solver, relax=True), probing, instances)
-        except InputError as error:
-            findings.faults.append(f"With the virtual parameters at {label} values: {error}")
-            if text := getattr(error, "lp_text", ""):
-                findings.files["infeasible.lp"] = text
-    if not findings.faults:
-        findings.faults += [
-            f"The virtual parameter {name} changed no decision, anywhere in its range."
-            for name in ranges.keys() - effective
-        ]

@@ -70,6 +70,7 @@ class Gradients:
         paths = self.simulator.draw(count)
         steps = self._forward(network, paths)
         function, entries = self.simulator.function, self.simulator.function.entries
+        importance = self.simulator.importance((np.array([step.cost for step in steps]) * paths.is_going).sum(axis=0))
         places, parts = entries.places(self.states), []
         trace = np.where(self.entries[entries.states], self.trace, 0.0)  # an entry that jumps has no derivative
         later = np.repeat(self.final_marginal, count, axis=0)  # the next state's marginal cost, discounted to now
@@ -78,7 +79,7 @@ class Gradients:
             used = _at(step.inputs[VALUES], segment)
             target = np.zeros(used.shape)
             target[:, entries.states] = -later[:, places]
-            weight = paths.teaches[time, :, None] & self.entries
+            weight = (paths.teaches[time] * importance)[:, None] * self.entries
 
             later[:, places] = trace * later[:, places] - (1 - trace) * used[:, entries.states]
             marginal, of_tenders = self._backward(paths, step, later)

@@ -12,9 +12,11 @@ from unify_cli.policies.dependence import Dependence
 from unify_cli.policies.sequential import Sequential
 from unify_cli.policies.step import StepSolver
 from unify_cli.policies.values import ValueFunction
+from unify_cli.risk import Risk
 from unify_cli.simulation import carry_out
 
 CARRIED = 3  # instances that a path runs through, where they carry over
+TAIL_SAMPLE = 500  # latest paths, whose costs show where the tail begins
 
 
 @dataclass
@@ -49,8 +51,9 @@ class Step:
 class Simulator:
     """Draws paths from the training instances, and steps along them."""
 
-    def __init__(self, mode: Sequential, model: StageModel, rng: np.random.Generator) -> None:
+    def __init__(self, mode: Sequential, model: StageModel, risk: Risk, rng: np.random.Generator) -> None:
         self.mode, self.problem, self.model, self.rng = mode, mode.problem, model, rng
+        self.risk, self.latest_costs = risk, np.zeros(0)
         self.train = self.problem.split.train
         dependence = Dependence.of(self.train, list(self.train.outcome))
         self.recombines = not (dependence.on_past or dependence.on_known or self.problem.carries_over)
@@ -109,6 +112,11 @@ class Simulator:
         if solver.has_tenders and len(entries.states):
             position[:, entries.states] = last.values[POSITION]
         return Step(view, features, inputs, first, last, position, cost, state)
+
+    def importance(self, costs: Array) -> Array:
+        """How much paths of these total costs count. They differ only where the tail has a weight."""
+        self.latest_costs = np.concatenate([costs, self.latest_costs])[: max(len(costs), TAIL_SAMPLE)]
+        return self.risk.weights(costs, self.latest_costs)
 
     def outcomes(self, paths: Paths, view: View) -> Arrays:
         """The hidden outcomes that this step met."""

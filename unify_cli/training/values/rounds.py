@@ -35,7 +35,7 @@ class Rounds:
     def __init__(self, settings: "Values", training: Training) -> None:
         assert isinstance(training.mode, Sequential)
         self.settings, self.training, self.mode = settings, training, training.mode
-        self.simulator = Simulator(self.mode, training.exact, training.rng)
+        self.simulator = Simulator(self.mode, training.exact, training.risk, training.rng)
         relaxation, self.has_gradient = np.inf, np.zeros(len(self.simulator.function.entries), bool)
         if settings.targets != "trials" and not why_no_gradients(self.mode):
             relaxation, self.has_gradient = choose_relaxation(self.simulator)

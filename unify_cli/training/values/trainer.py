@@ -9,7 +9,7 @@ length, over each of which the learning rate falls to zero (Loshchilov and Hutte
 cycle that gains nothing on the validation instances.
 """
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.sequential import Sequential
@@ -27,6 +27,12 @@ class Values(Trainer):
     """The settings of `trainer=values`."""
 
     defaults_file = "trainer/values"
+    search_space: ClassVar[dict[str, str]] = {
+        "learning_rate": "tag(log,interval(5e-4,2e-2))",
+        "trace": "interval(0.3,0.95)",
+        "exploration": "tag(log,interval(0.005,0.3))",
+    }
+
     name: str = "values"
     targets: Literal["auto", "gradients", "trials"]
     rounds: Batch
@@ -50,7 +56,7 @@ class Values(Trainer):
         from unify_cli.training.values.rounds import Rounds  # brings PyTorch
 
         rounds, module = Rounds(self, training), training.new_module()
-        for _ in range(MOST_SCOUTS):
+        for _ in range(MOST_SCOUTS if training.start is None else 0):  # an earlier network needs its own edges
             rounds.cycle(module, SCOUTING, self.learning_rate, checks=0)
             if not rounds.adapt():
                 break

@@ -69,15 +69,17 @@ class Trials:
         # The first lanes are the paths themselves. Each further one is a twin, and adds to one sample's extra cost.
         path_of, sample_of = np.arange(count), np.zeros(0, int)
         state, extra_cost, parts, solves = paths.initial, np.zeros(0), [], 0
+        path_cost = np.zeros(count)
         for time in range(len(paths.rows)):
             old, sources = len(path_of), np.tile(paths.teaches[time].nonzero()[0], TWINS)
             lanes = np.concatenate([np.arange(old), sources])
             path_of = path_of[lanes]
             step, own_change, differs = self._step_with_twins(network, paths, time, path_of, take(state, lanes), old)
             solves += len(lanes)
+            path_cost += step.cost[:count] * paths.is_going[time]
 
             twins = old + differs.nonzero()[0]
-            parts.append(self._describe(step, twins, path_of[twins], own_change[differs]))
+            parts.append((*self._describe(step, twins, path_of[twins], own_change[differs]), path_of[twins]))
             kept = np.concatenate([np.arange(count, old), twins])
             sample_of = np.concatenate([sample_of, len(extra_cost) + np.arange(len(twins))])
             extra_cost = np.concatenate([extra_cost, np.zeros(len(twins))])
@@ -91,7 +93,8 @@ class Trials:
             state, sample_of = after, sample_of[apart]
             path_of = np.concatenate([np.arange(count), path_of[kept[apart]]])
         self.solves_per_path = solves / count
-        return self._samples([np.concatenate(part) for part in zip(*parts, strict=True)], extra_cost), solves
+        *described, path = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return self._samples(described, extra_cost, self.simulator.importance(path_cost)[path]), solves
 
     def _step_with_twins(
         self, network: Frozen, paths: Paths, time: int, path_of: Array, state: Arrays, old: int
@@ -136,7 +139,7 @@ class Trials:
         weights = (between * spread[paths]).astype(np.float32)
         return step.features[paths], step.position[paths], weights, unexplained, discounting, own_change
 
-    def _samples(self, parts: list[Array], extra_cost: Array) -> Differences:
+    def _samples(self, parts: list[Array], extra_cost: Array, importance: Array) -> Differences:
         features, position, weights, unexplained, discounting, own_change = parts
         extra_cost = extra_cost / discounting
         # A long move counts as much as a typical one. A short one counts for less, as its target is mostly noise.
@@ -144,9 +147,10 @@ class Trials:
         size = np.maximum(moved, np.median(moved[moved > 0]) if moved.any() else 1.0)
         is_own = own_change.any(axis=1)
         typical_gain = np.sqrt((extra_cost[is_own] ** 2).mean()) if extra_cost[is_own].any() else 1.0
-        own_gradient = own_change / OWN_CHANGE * (extra_cost / typical_gain)[:, None]
-        target = (unexplained - extra_cost) / size * ~is_own
-        return Differences(features, position, weights / size[:, None, None], target, own_gradient)
+        own_gradient = own_change / OWN_CHANGE * (importance * extra_cost / typical_gain)[:, None]
+        factor = np.sqrt(importance) / size
+        target = (unexplained - extra_cost) * factor * ~is_own
+        return Differences(features, position, weights * factor[:, None, None], target, own_gradient)
 
 
 def _differ(arrays: Arrays, one: Array, other: Array) -> Array:
