@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from unify_cli.arrays import Array, Layout
+from unify_cli.errors import InputError
 from unify_cli.optimization.program import Matrix, Program
 from unify_cli.optimization.stage import NEXT
 from unify_cli.optimization.unseen import Phases
@@ -34,6 +35,7 @@ class Entries:
 
     def __init__(self, problem: Problem, by_item: bool, with_tenders: bool = True) -> None:
         self.problem, self.program = problem, problem.guided.program
+        _refuse_revenue_as_cost(problem)
         self.phases = _phases(problem) if with_tenders else None
         # A forecast rests on a regression on all the features, which would be too many with a row for each item.
         needs_forecast = problem.hidden and (self.phases is None or self.phases.has_uncertain_cost)
@@ -133,6 +135,15 @@ class Entries:
         if not self.items or self.items not in shape:
             return np.full(int(np.prod(shape)), -1)
         return np.asarray(np.indices(shape)[shape.index(self.items)].ravel())
+
+
+def _refuse_revenue_as_cost(problem: Problem) -> None:
+    stage = problem.guided.example
+    if not problem.virtual and stage.objective.any() and np.array_equal(stage.objective, -stage.cost[:-1]):
+        raise InputError(
+            "The stage's cost is the opposite of what its model seeks. A cost is always minimised: "
+            "give minus the revenue, or leave the cost out."
+        )
 
 
 def _phases(problem: Problem) -> Phases | None:
