@@ -179,7 +179,7 @@ def evaluate(
     problem: Problem,
     policy: Policy,
     instances: Instances,
-    limits: Limits,
+    limits: Limits | None = None,
     workers: int | None = None,
     progress: Callable[[int], object] = lambda count: None,
 ) -> Rollout:

@@ -1,6 +1,7 @@
 """Learnt values and unseen outcomes, against dynamic programming and cases worked by hand."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pulp
@@ -8,11 +9,12 @@ import pytest
 from helpers import baseline, experiment
 
 import unify_cli
-from unify_cli import InputError, Instances, Problem, Split, Stage, State, Value, Virtual, rollout
+from unify_cli import InputError, Instances, Problem, Saved, Split, Stage, State, Value, Virtual, rollout
 from unify_cli.experiment.examination import examine
 from unify_cli.optimization.values import VALUES
 from unify_cli.policies.dependence import Dependence
 from unify_cli.policies.entries import Entries
+from unify_cli.risk import Risk
 from unify_cli.training.values.choice import choose_relaxation
 from unify_cli.training.values.paths import Simulator
 
@@ -59,11 +61,16 @@ def best_costs(demand, set_up=0.0, discount=1.0):
     return cost
 
 
+def policy_of(trained):
+    trained.save("trained.npz")
+    return Saved.read(Path("trained.npz")).policy(trained.problem)
+
+
 def excess(trained, scale=1.0, **keys):
     """The policy's cost above the optimal policy's, as a share, on fresh paths."""
     demand = np.random.default_rng(1).integers(0, 5, (2000, STEPS))
     problem, test = trained.problem, Instances(outcome={"demand": demand}, steps=STEPS)
-    costs = unify_cli.evaluate(problem, trained, test).cost / scale
+    costs = rollout(problem, problem.model(), policy_of(trained), test).cost / scale
     return costs.mean() / best_costs(demand, **keys).mean() - 1
 
 
@@ -111,7 +118,7 @@ def test_a_binary_state_gets_its_value():
 
 def test_set_ups_keep_their_integers_and_still_give_gradients():
     setup = experiment(problem=shop(set_up=5, count=40))
-    simulator = Simulator(setup.mode, setup.problem.model(), setup.run.risk, np.random.default_rng(0))
+    simulator = Simulator(setup.mode, setup.problem.model(), Risk.default(), np.random.default_rng(0))
     relaxation, has_gradient = choose_relaxation(simulator)
     assert relaxation > 1 and has_gradient.all()
 
@@ -153,10 +160,10 @@ def test_no_control_depends_on_an_unseen_outcome(method):
         policy = experiment(problem=problem).baseline(method)
         policy.fit()
     else:
-        policy = unify_cli.train(problem, mode=method, trainer={"steps": 10_000, "rounds": 20}, baselines=[])
+        policy = policy_of(unify_cli.train(problem, mode=method, trainer={"steps": 10_000, "rounds": 20}))
     paths = problem.split.test
     changed = paths.replacing(outcome={"demand": np.where(np.arange(STEPS) >= 3, 4, paths.outcome["demand"])})
-    one, other = (unify_cli.evaluate(problem, policy, instances).steps for instances in (paths, changed))
+    one, other = (rollout(problem, problem.model(), policy, instances).steps for instances in (paths, changed))
     np.testing.assert_array_equal(one["order"][:, :4], other["order"][:, :4])
     assert not np.array_equal(one["cost"][:, 3], other["cost"][:, 3])
 
@@ -176,6 +183,24 @@ def test_controls_leave_a_recourse_for_every_outcome():
     first_orders = baseline(experiment(problem=problem), "myopic").steps["order"][:, 0]
     assert (first_orders >= 15).all() and (first_orders < 15.6).all()
     assert not unify_cli.train(problem, **QUICK).evaluate()["failed"][0]
+
+
+def test_an_unseen_yield_and_a_product_of_inputs_keep_their_gradients():
+    """Half or all of an order arrives, and 4 are needed at a known penalty. Ordering 8 is best, at 1 each."""
+
+    def stage(stock, penalty, share, demand):
+        model = pulp.LpProblem("yield")
+        order, sold = model.add_variable("order", 0, 12), model.add_variable("sold", 0, demand)
+        model += sold <= share * order + stock
+        model += order + penalty * (demand - sold)
+        return Stage(model, {"order": order}, next_state={"stock": 0 * stock})
+
+    rng = np.random.default_rng(0)
+    outcome = {"share": rng.choice([0.5, 1], (200, 3)), "demand": np.full((200, 3), 4.0)}
+    data = Instances({"penalty": rng.uniform(8, 9, (200, 3))}, outcome, steps=3)
+    problem = Problem(stage, data, state={"stock": State(0.0, 0, 1)}, unseen=["share", "demand"])
+    trained = unify_cli.train(problem, **QUICK | {"trainer": QUICK["trainer"] | {"targets": "gradients"}})
+    assert trained.decide(data[:5])["order"] == pytest.approx(8, abs=0.7)
 
 
 def test_a_discount_and_a_final_worth_are_worked_by_hand():

@@ -34,7 +34,7 @@ class Entries:
     """The valued entries in the order of the network's outputs: item by item, where there are items."""
 
     def __init__(self, problem: Problem, by_item: bool, with_tenders: bool = True) -> None:
-        self.problem, self.program = problem, problem.guided.program
+        self.problem, self.program = problem, problem.guided.general
         _refuse_revenue_as_cost(problem)
         self.phases = _phases(problem) if with_tenders else None
         # A forecast rests on a regression on all the features, which would be too many with a row for each item.
@@ -64,8 +64,9 @@ class Entries:
             shape = np.shape(self.problem.state[name].initial)
             movable = np.ones(len(low), bool)
             if self.program is not None:
-                chosen = np.ones(self.program.structure.columns) if self.phases is None else self.phases.is_late
-                movable = abs(self.program.readout[self.program.outputs.indices([NEXT + name])]) @ chosen > 0
+                program = self.phases.program if self.phases else self.program
+                chosen = self.phases.is_late if self.phases else np.ones(program.structure.columns)
+                movable = abs(program.readout[program.outputs.indices([NEXT + name])]) @ chosen > 0
             whole, items = self._counts_things(name), self._item_of_each(shape)
             state = self.problem.state[name]
             has_ends = bool(np.isfinite(state.low).all()), bool(np.isfinite(state.high).all())
@@ -77,9 +78,7 @@ class Entries:
     def _tenders(self) -> list[Entry]:
         if self.phases is None:
             return []
-        program, stage = self.phases.program, self.problem.guided
-        ends = [{name: stage.ranges[name][side][None] for name in program.inputs.shapes} for side in (0, 1)]
-        least, most = (program.inputs.pack(side, 1)[0] for side in ends)
+        program, (least, most) = self.phases.program, self.problem.guided.extent()
         columns = program.structure.columns
         lowest = _range(program.lower.slope[:columns], least, most)[0] + program.lower.constant[:columns]
         highest = _range(program.upper.slope[:columns], least, most)[1] + program.upper.constant[:columns]
@@ -148,7 +147,7 @@ def _refuse_revenue_as_cost(problem: Problem) -> None:
 
 def _phases(problem: Problem) -> Phases | None:
     """The stage's two solves, where tenders can be valued."""
-    program = problem.guided.program
+    program = problem.guided.general
     if program is None or problem.stand_ins or not problem.hidden:
         return None
     phases = Phases(program, problem.guided.controls, problem.hidden)

@@ -154,7 +154,7 @@ class Constant(Myopic):
 
     def _affordable_solves(self) -> float:
         stage = self.problem.guided
-        if stage.program is None:
+        if stage.general is None:
             return 3000
         structure = stage.example.structure
         return self.WORK / sum(structure.matrix.shape) / (20 if structure.integer.any() else 1)

@@ -9,7 +9,7 @@ import numpy as np
 from unify_cli.arrays import Array, Arrays, digest
 from unify_cli.optimization.highs import Status
 from unify_cli.optimization.model import Decision, StageModel
-from unify_cli.optimization.program import Affine, Program
+from unify_cli.optimization.program import Program
 from unify_cli.optimization.stage import NEXT
 from unify_cli.optimization.unseen import EARLY, LEAST, MOST, TENDERS, Phases, with_controls_fixed
 from unify_cli.optimization.values import SHIFT, VALUES, with_values
@@ -17,7 +17,7 @@ from unify_cli.policies.values import ValueFunction
 from unify_cli.problem import Problem
 
 INNER = "inner:"  # prefix of the inputs and outputs that the package adds to a stage
-TYPICAL = "inner:typical:"
+LOW, HIGH, TYPICAL = "unseen:low:", "unseen:high:", "unseen:typical:"
 TAIL = 0.02  # an outcome's range is widened by the spread of this share of its most extreme values
 
 
@@ -27,8 +27,8 @@ def outcome_ranges(problem: Problem) -> Arrays:
     for name in set(problem.hidden) - set(problem.stand_ins):
         values = problem.split.train.outcome[name].astype(float)
         least, low, high, most = np.quantile(values, [0, TAIL, 1 - TAIL, 1], axis=(0, 1))
-        ranges[LEAST + name] = np.maximum(2 * least - low, np.where(least >= 0, 0.0, -np.inf))
-        ranges[MOST + name] = 2 * most - high
+        ranges[LOW + name] = np.maximum(2 * least - low, np.where(least >= 0, 0.0, -np.inf))
+        ranges[HIGH + name] = 2 * most - high
         ranges[TYPICAL + name] = values.mean(axis=(0, 1))
     return ranges
 
@@ -44,7 +44,9 @@ class StepSolver:
         self.problem, self.ranges, self.function, self.plain = problem, ranges, function, plain
         self.unseen = [name for name in problem.hidden if name not in problem.stand_ins]
         # A stage that is rebuilt does not show what an outcome reaches. Its controls are chosen for the forecast.
-        self.is_guarded = bool(self.unseen) and (problem.plain if plain else problem.guided).program is not None
+        self.stage = (problem.plain if plain else problem.guided).general if self.unseen else None
+        self.is_guarded = self.stage is not None
+        self._hidden_places = self.stage.places(problem.hidden) if self.stage else np.zeros(0, int)
         self.has_tenders = function is not None and function.entries.phases is not None
         self._key = function and digest(function.edges, function.scale, function.entries.all, self.has_tenders)
         self._least_relaxed = np.inf
@@ -74,10 +76,9 @@ class StepSolver:
         stuck = decision.status == Status.INFEASIBLE
         if self.is_guarded and stuck.any():
             # No controls suit both ends of the outcomes' range. They must then suit the forecast, at least.
-            for name in self.unseen:
-                where = stuck.reshape(-1, *[1] * (given[name].ndim - 1))
-                for prefix in (LEAST, MOST):
-                    inputs[prefix + name] = np.where(where, given[name], given[prefix + name])
+            at_forecast = self._depending_on_hidden(given)
+            for end in (LEAST, MOST):
+                inputs[end] = np.where(stuck[:, None], at_forecast, given[end])
             decision = self.first_solver(model).solve(self.first_inputs(inputs), keep_basis)
         return decision
 
@@ -92,7 +93,7 @@ class StepSolver:
         """A forecast of a hidden outcome, kept to what that outcome can be."""
         if name not in self.unseen:
             return forecast
-        return np.clip(forecast, self.ranges[LEAST + name], self.ranges[MOST + name])
+        return np.clip(forecast, self.ranges[LOW + name], self.ranges[HIGH + name])
 
     def first_solver(self, model: StageModel) -> Any:
         """The solver behind `first`."""
@@ -104,14 +105,11 @@ class StepSolver:
 
     def first_inputs(self, inputs: Arrays) -> Arrays:
         """All that `first_solver` takes."""
-        given = dict(inputs)
-        if self.unseen:
-            for name in self.unseen:
-                given.setdefault(name, self.ranges[TYPICAL + name][None])
-            for name in self.problem.hidden:
-                for prefix in (LEAST, MOST):
-                    end = self.ranges[prefix + name][None] if name in self.unseen else given[name]
-                    given.setdefault(prefix + name, end)
+        given = {name: self.ranges[TYPICAL + name][None] for name in self.unseen} | inputs
+        if self.is_guarded and LEAST not in given:
+            for end, prefix in ((LEAST, LOW), (MOST, HIGH)):
+                outcomes = {name: self.ranges[prefix + name][None] for name in self.unseen}
+                given[end] = self._depending_on_hidden(given | outcomes)
         if self.function is None:
             return given
         entries = self.function.entries
@@ -126,6 +124,11 @@ class StepSolver:
             given |= {f"fixed:{name}": first.values[name] for name in self.problem.guided.controls}
         return given if self.function is None else self._valuing(given, self.function.entries.states)
 
+    def _depending_on_hidden(self, inputs: Arrays) -> Array:
+        """The hidden outcomes, and what the stage derives from them."""
+        assert self.stage is not None
+        return self.stage.points(inputs, checked=False)[:, self._hidden_places]
+
     def _valuing(self, inputs: Arrays, places: Array) -> Arrays:
         assert self.function is not None
         shift = inputs[SHIFT][:, places] if SHIFT in inputs else np.zeros((1, len(places)))
@@ -136,12 +139,10 @@ class StepSolver:
         controls, hidden = self.problem.guided.controls, self.problem.hidden
         if not self.has_tenders:
             program = self._with_state_values(program)
-            return Phases(program, controls, hidden).first(program.objective) if self.is_guarded else program
+            return Phases(program, controls, hidden).first("priced") if self.is_guarded else program
         assert self.function is not None
         # The tenders' values stand for the recourse's real cost. Virtual terms of the user's own remain.
-        cost, objective = program.cost[:-1], program.objective
-        virtual_terms = Affine(objective.slope - cost.slope, objective.constant - cost.constant)
-        first = Phases(program, controls, hidden).first(virtual_terms if self.problem.virtual else None)
+        first = Phases(program, controls, hidden).first("virtual" if self.problem.virtual else "free")
         places = self.function.entries.tenders
         outputs = first.outputs.indices([TENDERS])[[self.function.entries.all[place].index for place in places]]
         return with_values(first, outputs, self.function.edges[places], self.function.scale[places])

@@ -157,7 +157,7 @@ def snapped(edges: Array, whole: bool) -> Array:
 
 def _typical_cost(problem: Problem) -> float:
     """A first guess at what a unit is worth: what a unit of one of the stage's variables costs."""
-    program = problem.guided.program
+    program = problem.guided.general
     if program is None:
         sizes = abs(problem.guided.example.cost[:-1])
     else:

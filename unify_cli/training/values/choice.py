@@ -19,8 +19,8 @@ LANES, LONGEST = 64, 30
 
 def why_no_gradients(mode: Sequential) -> str | None:
     """Why the solver's bases cannot give any targets, if they cannot."""
-    problem = mode.problem
-    if problem.guided.program is None or problem.cost is not None:
+    problem, program = mode.problem, mode.problem.guided.general
+    if program is None or problem.cost is not None:
         return "gradients need a stage that compiles, and whose cost is the real one"
     if problem.hidden and not mode.solver.has_tenders:
         return "gradients cannot pass from this stage's recourse to its controls"

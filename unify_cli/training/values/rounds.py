@@ -93,7 +93,7 @@ class Rounds:
     def _collect(self, module: nn.Module) -> None:
         network = self.training.frozen(module)
         allowed = self.settings.steps / self.settings.rounds / self.steps_per_solve / len(self.memories)
-        is_rebuilt = self.training.problem.guided.program is None
+        is_rebuilt = self.training.problem.guided.general is None
         for source, memory in self.memories.items():
             count = 2 if is_rebuilt else max(round(allowed / source.solves_per_path), FEWEST_PATHS)
             samples, solves = source.collect(network, count)
