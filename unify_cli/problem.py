@@ -100,10 +100,6 @@ class Problem(Extensions):
                 values[name] = value if value.ndim else np.full(virtual.shape, value)[()]
         return values
 
-    def cover(self, inputs: Arrays) -> None:
-        """Verify the compiled stages again if these inputs lie outside all that they were verified on."""
-        self.guided, self.plain = self.guided.covering(inputs), self.plain.covering(inputs)
-
     def initial_state(self, batch: int) -> Arrays:
         """The state that every episode starts from, `batch` times."""
         return {n: np.repeat(np.asarray(s.initial, float)[None], batch, axis=0) for n, s in self.state.items()}

@@ -8,6 +8,10 @@
 A stage that fails any step is rebuilt for each solve, which is slow but always right.
 """
 
+import itertools
+import math
+import sys
+import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -25,6 +29,7 @@ from unify_cli.optimization.program import Affine, Program
 from unify_cli.optimization.stage import Snapshot, Stage, snapshot
 
 MOST_PATHS = 200
+SECONDS_PER_SOLVE, SECONDS_PER_EVENT = 1e-3, 2e-7  # an event is a call or a return
 VERIFIED_NUMBERS = 6000  # in each of a few kinds of example; a larger stage is verified on fewer
 OUT_OF_SIGHT = 30  # times as many, where the data has passed through code that tracing cannot follow
 
@@ -100,22 +105,47 @@ class CompiledStage:
         return alike and not np.allclose(other.cost, self.example.cost, rtol=1e-9, atol=0)
 
     def covering(self, inputs: Arrays) -> "CompiledStage":
-        """This stage, compiled and verified again if these inputs lie outside its ranges."""
-        ranges = dict(self.ranges)
-        for name in ranges.keys() & inputs.keys():
-            (low, high), least, most = ranges[name], inputs[name].min(axis=0), inputs[name].max(axis=0)
-            if (least < low).any() or (most > high).any():
-                ranges[name] = np.minimum(low, least), np.maximum(high, most)
-        if self.general is None or all(ranges[name] is self.ranges[name] for name in ranges):
+        """This stage if its program holds for these batch-first inputs, and else one compiled with them as data.
+
+        Inputs that are missing are taken from the example. Those within the ranges count as verified.
+        """
+        if self.general is None or not inputs:
             return self
-        return CompiledStage(
-            self.function, ranges, self.example_inputs, self.whole, self._rows, self.known, self.revealed
-        )
+        given = {name: value[None] for name, value in self.example_inputs.items()} | inputs
+        points = self.general.points(given, checked=False)[:, : self.inputs.size]
+        low, high = self._ends()
+        has_path = sum(path.is_taken(points) for path in self._paths)
+        outside = (self.inputs.unpack(point) for point in points[((points < low) | (points > high)).any(axis=1)])
+        if not np.isfinite(points).all() or (
+            np.all(has_path) and all(self.describes(own, snapshot(self.build(own))) for own in outside)
+        ):
+            return self
+        low, high = np.minimum(low, points.min(axis=0)), np.maximum(high, points.max(axis=0))
+        ranges = {name: (self.inputs.unpack(low)[name], self.inputs.unpack(high)[name]) for name in self.ranges}
+        rows = {name: np.concatenate([self.inputs.unpack(points)[name], old]) for name, old in self._rows.items()}
+        return CompiledStage(self.function, ranges, self.example_inputs, self.whole, rows, self.known, self.revealed)
+
+    def seconds_to_rebuild(self) -> float:
+        """About how long one solve takes when the stage is rebuilt for it.
+
+        Python's calls are counted instead of timed, so that a budget which rests on this repeats. A stage that spends
+        far longer in other code, such as a solver of its own, is timed to the nearest power of ten.
+        """
+        calls = itertools.count()
+        profiler, started = sys.getprofile(), time.process_time()
+        sys.setprofile(lambda *_: next(calls))
+        try:
+            snapshot(self.build(self.example_inputs))
+        finally:
+            sys.setprofile(profiler)
+        seconds = time.process_time() - started
+        counted = SECONDS_PER_SOLVE + SECONDS_PER_EVENT * next(calls)
+        return counted if seconds < 30 * counted else 10.0 ** round(math.log10(seconds))
 
     def extent(self) -> tuple[Array, Array]:
         """The least and the most of each entry of the program's inputs, the derived ones included."""
         program = self.require_general("This method")
-        low, high = (self._point({name: ends[side] for name, ends in self.ranges.items()}) for side in (0, 1))
+        low, high = self._ends()
         if program.derived is None:
             return low, high
         return np.append(low, program.derived.extent[0]), np.append(high, program.derived.extent[1])
@@ -144,13 +174,17 @@ class CompiledStage:
     def _point(self, inputs: Mapping[str, Array]) -> Array:
         return np.concatenate([np.empty(0), *(np.ravel(inputs[name]) for name in self.ranges)])
 
+    def _ends(self) -> tuple[Array, Array]:
+        low, high = (self._point({name: ends[side] for name, ends in self.ranges.items()}) for side in (0, 1))
+        return low, high
+
     def _build_at(self, point: Array) -> Stage:
         return self.build(self.inputs.unpack(point))
 
     def _compile(self) -> Program:
         if not self.example.has_model:
             raise NotCompilable("the stage has no PuLP model")
-        low, high = (self._point({name: ends[side] for name, ends in self.ranges.items()}) for side in (0, 1))
+        low, high = self._ends()
         whole, known, revealed = (
             np.isin(np.arange(self.inputs.size), self.inputs.indices(set(names) & self.ranges.keys()))
             for names in (self.whole, self.known, self.revealed)

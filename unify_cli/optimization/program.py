@@ -8,7 +8,7 @@ the *product* of an input and another column. An `Affine` takes the batch as its
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,11 @@ def as_index(places: Array) -> Array | slice:
     return slice(int(places[0]), int(places[-1]) + 1) if in_a_row else places
 
 
+@lru_cache(1024)
+def _zeros(rows: int, columns: int) -> Matrix:
+    return sparse.csr_array((rows, columns))
+
+
 @dataclass(frozen=True)
 class Affine:
     """Numbers that are `slope @ inputs + constant`. An infinite one has no slope."""
@@ -53,12 +58,15 @@ class Affine:
         return values
 
     def __getitem__(self, rows: Any) -> "Affine":
-        return Affine(self.slope[rows], self.constant[rows])
+        constant = self.constant[rows]
+        return Affine(self.slope[rows], constant) if self.slope.nnz else Affine.fixed(constant, self.slope.shape[1])
 
     def times(self, factors: Array) -> "Affine":
         """Each entry multiplied by its factor."""
-        slope = self.slope.copy()
-        slope.data *= np.repeat(factors, np.diff(slope.indptr))
+        slope = self.slope
+        if slope.nnz:
+            slope = slope.copy()
+            slope.data *= np.repeat(factors, np.diff(slope.indptr))
         return Affine(slope, self.constant * factors)
 
     def depends_on(self, inputs: Array) -> Array:
@@ -68,13 +76,15 @@ class Affine:
     @staticmethod
     def stack(*parts: "Affine") -> "Affine":
         """The numbers of these parts, one after another."""
-        slope = sparse.vstack([part.slope for part in parts], format="csr")
-        return Affine(slope, np.concatenate([part.constant for part in parts]))
+        constant = np.concatenate([part.constant for part in parts])
+        if not any(part.slope.nnz for part in parts):  # as in every stage that is rebuilt, where this time counts
+            return Affine.fixed(constant, parts[0].slope.shape[1])
+        return Affine(sparse.vstack([part.slope for part in parts], format="csr"), constant)
 
     @staticmethod
     def fixed(constant: Array, inputs: int) -> "Affine":
         """Numbers that none of the `inputs` inputs changes."""
-        return Affine(sparse.csr_array((len(constant), inputs)), np.asarray(constant, float))
+        return Affine(_zeros(len(constant), inputs), np.asarray(constant, float))
 
 
 @dataclass(frozen=True)

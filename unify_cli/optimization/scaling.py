@@ -4,6 +4,7 @@ Every factor is a power of two, which rescales a float without rounding it.
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -47,6 +48,12 @@ def equilibrate(matrix: Matrix) -> Array:
     return np.asarray(2.0 ** np.round(np.concatenate([column_unit, row_unit])))
 
 
+@lru_cache(256)
+def uneven(count: int) -> Array:
+    """The same random numbers between 0 and 1 every time."""
+    return np.random.default_rng(0).random(count)
+
+
 def tie_break(matrix: Matrix, lower: Array, upper: Array) -> Array:
     """A fixed cost for each column, of about one. A tiny multiple of it picks one of several optima.
 
@@ -54,7 +61,7 @@ def tie_break(matrix: Matrix, lower: Array, upper: Array) -> Array:
     """
     rows, columns = matrix.shape
     side = np.where(np.isfinite(lower), 1.0, np.where(np.isfinite(upper), -1.0, 0.0))
-    pull = side * np.random.default_rng(0).uniform(0.5, 1.0, len(side))
+    pull = side * (0.5 + 0.5 * uneven(len(side)))
     row = np.repeat(np.arange(rows), np.diff(matrix.indptr))
     row_pull = pull[columns:] / np.maximum(np.bincount(row, abs(matrix.data), rows), 1.0) / 4
     return np.asarray(pull[:columns] + np.bincount(matrix.indices, matrix.data * row_pull[row], columns))

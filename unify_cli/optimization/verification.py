@@ -9,7 +9,7 @@ from unify_cli.optimization.compiler import CompiledStage
 from unify_cli.optimization.decision import Decision
 from unify_cli.optimization.exclusive import solve_lazily
 from unify_cli.optimization.highs import FEASIBILITY, Limits, Status
-from unify_cli.optimization.program import Structure, batch_size
+from unify_cli.optimization.program import Structure
 from unify_cli.optimization.stage import Snapshot, snapshot
 
 ADVICE = (
@@ -26,7 +26,7 @@ def verify(stage: CompiledStage, inputs: Arrays, decision: Decision, limits: Lim
     if not stage.example.has_model:
         return
     fresh: dict[int, Snapshot] = {}
-    for lane in range(batch_size(inputs)):
+    for lane in range(len(decision.status)):
         if decision.status[lane] <= Status.UNPROVED:
             own = {name: np.asarray(inputs[name][min(lane, len(inputs[name]) - 1)], float) for name in stage.ranges}
             fresh[lane] = snapshot(stage.build(own))

@@ -1,7 +1,6 @@
 """Decisions from a saved policy. Python, `unify decide` and every use case decide through this class."""
 
 import copy
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,8 +32,8 @@ class Decider:
             problem = copy.copy(problem)
             problem.deploy = None
         self.problem = problem
-        self.policy = _Checked(problem, policy)
-        self._compiling = threading.Lock()
+        self.policy = _Completed(problem, policy)
+        self.model = problem.model(self.limits)
 
     def decide(self, instances: Instances, step: int = 0, state: Mapping[str, Any] | None = None) -> Decision:
         """The decision at one step of each instance. States that are not given have their initial value.
@@ -52,6 +51,7 @@ class Decider:
         decision = self.policy.start(model, instances.without_outcome())(view)
         if decision.status.max() > Status.UNPROVED:
             refuse(self.problem, instances, view, decision.status, decision.virtual)
+        _verify(self.problem, model, [(view, decision)])
         return decision
 
     def controls(self, decision: Decision) -> Arrays:
@@ -62,13 +62,19 @@ class Decider:
 
     def plan(self, instances: Instances, step: int = 0, most_steps: int | None = None) -> Rollout:
         """The steps from `step` on, from the initial state, if the instances' outcomes came true."""
-        return rollout(self.problem, self._model({}), self.policy, instances, first_step=step, most_steps=most_steps)
+        made: list[tuple[View, Decision]] = []
+        policy = _Completed(self.problem, self.policy.policy, made)
+        result = rollout(self.problem, self.model, policy, instances, first_step=step, most_steps=most_steps)
+        _verify(self.problem, self.model, made)
+        return result
 
     def _model(self, inputs: Arrays) -> StageModel:
-        """A model for one call, so that no decision depends on an earlier one or on another thread."""
-        with self._compiling:
-            self.problem.cover(inputs)
-            return self.problem.model(self.limits)
+        """A model that holds for these inputs. One that is compiled anew for them serves no other call."""
+        guided = self.model.guided.covering(inputs)
+        plain = guided if self.model.plain is self.model.guided else self.model.plain.covering(inputs)
+        if guided is self.model.guided and plain is self.model.plain:
+            return self.model
+        return StageModel(guided, plain, self.limits)
 
     def _states(self, count: int, given: Mapping[str, Any]) -> Arrays:
         states = self.problem.initial_state(count)
@@ -92,12 +98,24 @@ def with_inputs(instances: Instances, known: Arrays, outcome: Arrays) -> Instanc
     return instances.replacing(known={name: instances.known[name] for name in known})
 
 
-class _Checked(Policy):
-    """A policy whose decisions are completed by the stage, and checked against the user's own function."""
+def _verify(problem: Problem, model: StageModel, made: list[tuple[View, Decision]]) -> None:
+    """Check decisions against the user's own function, all in one batch."""
+    inputs = []
+    for view, decision in made:
+        own = problem.stage_inputs(view) | {n: v for n, v in decision.virtual.items() if n in problem.virtual}
+        inputs.append({name: np.broadcast_to(v, (len(view), *v.shape[1:])) for name, v in own.items()})
+    names = set.intersection(*map(set, inputs))
+    joined = {name: np.concatenate([own[name] for own in inputs]) for name in names}
+    model.verify(joined, Decision.join([decision for _, decision in made]))
 
-    def __init__(self, problem: Problem, policy: Policy) -> None:
+
+class _Completed(Policy):
+    """A policy whose decisions are completed by the stage. They are also added to `made`, if that is given."""
+
+    def __init__(self, problem: Problem, policy: Policy, made: list[tuple[View, Decision]] | None = None) -> None:
         self.problem = problem
         self.policy = policy
+        self.made = made
         self.may_fail = policy.may_fail
 
     def start(self, model: StageModel, instances: Instances) -> Decide:
@@ -108,6 +126,8 @@ class _Checked(Policy):
             inputs = self.problem.stage_inputs(view)
             if decision.cost is None and not self.problem.hidden and decision.status.max() <= Status.UNPROVED:
                 decision = model.settle(inputs, decision.values)
+            if self.made is not None:
+                self.made.append((view, decision))
             return decision
 
         return decide

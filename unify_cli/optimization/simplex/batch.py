@@ -9,7 +9,7 @@ from unify_cli.arrays import Array, Layout
 from unify_cli.optimization.coefficients import Folded
 from unify_cli.optimization.highs import Highs, Status
 from unify_cli.optimization.program import Affine, Matrix, Program
-from unify_cli.optimization.scaling import equilibrate, tie_break
+from unify_cli.optimization.scaling import equilibrate, tie_break, uneven
 from unify_cli.optimization.simplex.basis import Lp, Sparse, allocate
 from unify_cli.optimization.simplex.lanes import Answers, Numbers, Shared
 from unify_cli.optimization.simplex.machine import MACHINE
@@ -64,7 +64,7 @@ class Simplex:
 
         integers = integer.nonzero()[0]
         in_rows = np.bincount(pattern.indices, minlength=columns)[integers]
-        priority = (1 + in_rows) * np.random.default_rng(0).uniform(1, 1.01, len(integers))  # uneven, to avoid ties
+        priority = (1 + in_rows) * (1 + 0.01 * uneven(len(integers)))  # so that rounding never chooses a branch
         pairs = np.ascontiguousarray(program.structure.exclusive, np.uint32)
         self.discrete = Discrete(integers.astype(np.uint32), 1 / self.scale[integers], priority, pairs)
         self.work = len(row_of) * (1 + len(integers)) + columns
