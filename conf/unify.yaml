@@ -6,6 +6,7 @@ defaults:
   - data: generated
   - trainer: null  # chosen by the problem's structure
   - reward: default
+  - solver: default
   - risk: default
   - tuning: default
   - sddp: default

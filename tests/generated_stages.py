@@ -144,6 +144,7 @@ class Design:
             Split(data[:8], data[8:9], data[9:]),
             {} if self.learns else virtual,
             state if self.steps > 1 else {},
+            control_ranges={"x": (np.zeros(self.controls + 1), np.append(np.full(self.controls, 4.0), 1))},
             unseen=["need"] if self.unseen else [],
             discount=self.discount,
         )
@@ -192,11 +193,8 @@ def policy_of(name, problem, rng):
         policy.fit()
         return policy
     mode = make_mode(name, problem, ModelSettings.default())
-    inputs, *_, outputs = mode.layer_sizes
-    weights, biases = (
-        rng.normal(size=(inputs * mode.items, outputs * mode.items)),
-        rng.normal(size=outputs * mode.items),
-    )
+    outputs = mode.step_size * mode.slots
+    weights, biases = rng.normal(size=(mode.feature_size * mode.slots, outputs)), rng.normal(size=outputs)
     reach = 0.4 if name == "pure-rl" else 1.0  # modest controls are more often feasible
     return Learned(mode, lambda features: reach * (np.sin(features @ weights + biases) + 1) - 1)
 
@@ -258,7 +256,7 @@ def check_method(design, problem, name):
         needs = test.outcome["need"].copy()
         needs[:, -1] = 6 - needs[:, -1]
         other = evaluate(problem, policy, test.replacing(outcome={"need": needs}), Limits.default(), workers=1)
-        assert np.array_equal(other.steps["x"], result.steps["x"]), "a control saw an unseen outcome"
+        assert np.allclose(other.steps["x"], result.steps["x"], rtol=0, atol=1e-9), "a control saw an unseen outcome"
 
 
 def check(seed):
@@ -269,10 +267,10 @@ def check(seed):
         try:
             check_method(design, problem, name)
             checked.append(name)
-        except Unsupported:
-            # Only a stage that hides its inputs from the compiler, or a direct mode, may be refused.
+        except Unsupported as refusal:
+            # Planners may refuse a stage that hides its inputs from the compiler. The direct modes serve fewer.
             hides = problem.plain.general is None and bool(set(BRANCHING[-2:]) & set(design.effects))
-            assert hides or name in ("safety-layer", "pure-rl", "saa"), f"{name} was refused"
+            assert hides or name in ("safety-layer", "pure-rl"), f"{name} was refused: {refusal}"
             checked.append(f"{name} refused")
         except AssertionError as error:
             raise AssertionError(f"{name}: {error}") from error

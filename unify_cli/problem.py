@@ -75,7 +75,7 @@ class Problem(Extensions):
 
     def model(self, limits: Limits | None = None, relax: bool = False) -> StageModel:
         """A solver for the stage. Threads may share it."""
-        return StageModel(self.guided, self.plain, limits or Limits(), relax)
+        return StageModel(self.guided, self.plain, limits or Limits.default(), relax)
 
     @cached_property
     def guided(self) -> CompiledStage:

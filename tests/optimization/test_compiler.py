@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pulp
 import pytest
-from helpers import pulp_solve, stage_model
+from helpers import experiment, pulp_solve, stage_model
 
-from unify_cli import InputError, Instances, Problem, Stage, TwoStage, Virtual
+from unify_cli import InputError, Instances, Problem, Stage, TwoStage, Virtual, train
 from unify_cli.optimization.highs import Limits, Status
 
 LIMITS = np.array([9.0, 8, 7, 6, 5, 0, 3])
@@ -193,3 +193,12 @@ def test_a_two_stage_model_matches_the_scenarios_written_out():
         later = [recourse(plain, x, demand, str(k)) for k, demand in enumerate(scenarios.tolist())]
         plain += 2 * x[0] + x[1] + pulp.lpSum(later) * (1 / 12)
         assert model.settle({"demand": scenarios}, {"order": order}).cost.mean() == pytest.approx(pulp_solve(plain))
+
+
+def test_a_rebuilt_stage_gets_a_default_budget_that_suits_it(capsys):
+    problem = shop(REBUILT["square root"])[0]
+    steps = experiment(problem=problem, trainer="es").budgeted_trainer().steps
+    assert 1000 <= steps <= 60_000
+    assert experiment(problem=problem, trainer={"name": "es", "steps": 1_000_000}).budgeted_trainer().steps == 1_000_000
+    train(problem, trainer="es", budget=0.01, cache=False)
+    assert f"Training takes {steps // 100:,} steps to suit its speed" in capsys.readouterr().err

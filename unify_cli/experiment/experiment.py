@@ -20,11 +20,14 @@ from unify_cli.policies.planning import make_planner
 from unify_cli.policies.saved import LEARNED_MODES, Saved, make_mode
 from unify_cli.problem import Problem
 from unify_cli.seen import Seen, without_seen
-from unify_cli.settings import choose, parse
+from unify_cli.settings import choose, defaults_from_files, parse
 from unify_cli.simulation import Policy
 from unify_cli.split import Split
 from unify_cli.training.registry import TRAINERS
 from unify_cli.training.trainer import Trainer
+
+REBUILT_SECONDS = 60  # that default training should spend on a stage that is rebuilt for each solve
+FEWEST_STEPS = 500
 
 
 def prepare(
@@ -121,7 +124,18 @@ class Experiment:
     def budgeted_trainer(self) -> Trainer:
         """The trainer, with its steps multiplied by `budget`."""
         assert self.trainer is not None
-        return self.trainer.model_copy(update={"steps": math.ceil(self.trainer.steps * self.run.budget)})
+        steps = self.affordable_steps or self.trainer.steps
+        return self.trainer.model_copy(update={"steps": math.ceil(steps * self.run.budget)})
+
+    @cached_property
+    def affordable_steps(self) -> int | None:
+        """Fewer steps than the trainer's default, where the stage is rebuilt for each solve and nobody chose them."""
+        trainer, stage = self.trainer, self.problem.guided
+        if trainer is None or stage.general is not None or "trainer.steps" in self.config.given:
+            return None
+        affordable = int(float(f"{REBUILT_SECONDS / stage.seconds_to_rebuild():.1g}"))
+        is_default = trainer.steps == defaults_from_files(type(trainer)).get("steps")
+        return max(affordable, FEWEST_STEPS) if is_default and affordable < trainer.steps else None
 
     @cached_property
     def baselines(self) -> dict[str, Policy]:

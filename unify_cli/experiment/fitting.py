@@ -1,5 +1,6 @@
 """Step 3, train: one policy for all instances, or one for each."""
 
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -86,6 +87,13 @@ def fit(
         return so_far(), history
 
     trainer, test = experiment.budgeted_trainer(), problem.split.test
+    if problem.guided.general is None:
+        fitted = " to suit its speed; trainer.steps sets another number" if experiment.affordable_steps else ""
+        print(
+            f"The stage is rebuilt for every solve, because {problem.guided.reason}. "
+            f"Training takes {trainer.steps:,} steps{fitted}.",
+            file=sys.stderr,
+        )
     total = trainer.steps * (len(test) if experiment.per_instance else 1)
     title = f"training {trainer.name}"
     with tqdm(total=total, desc=title, unit=" steps", unit_scale=True, disable=not show, mininterval=0.5) as bar:

@@ -44,8 +44,10 @@ STATUSES = {
 class Limits(Settings):
     """When the search for an integer solution may stop."""
 
-    time_limit: Positive = 5.0
-    gap: NonNegative = 0.0
+    defaults_file = "solver/default"
+
+    time_limit: Positive
+    gap: NonNegative
 
     def scaled(self, factor: float) -> "Limits":
         """The same limits with this multiple of the time."""

@@ -23,7 +23,7 @@ REGIONS = 24
 def beam_search(block: Block, virtual: list[str], low: Array, high: Array, points: Array, state: Array) -> Array | None:
     """The best member's columns, [scenarios, steps, the block's columns], or None if no member stays feasible."""
     stage = block.stage
-    solver = Solver.of(stage, Limits())
+    solver = Solver.of(stage, Limits.default())
     futures, steps, size = points.shape
     state_inputs = stage.inputs.indices(block.states.shapes)
     virtual_inputs = stage.inputs.indices(virtual)
