@@ -33,7 +33,7 @@ class ScenarioPlanner(RollingPlanner):
 
 def _size_of_plans(context: Context, name: str, scenarios: int | None) -> tuple[int, int]:
     """The number of scenarios, and that of the steps in which integers stay whole, or 0 for all."""
-    integers = int(context.problem.plain.require_program(name).structure.integer.sum())
+    integers = int(context.problem.plain.require_general(name).structure.integer.sum())
     if scenarios is None:
         most = USUAL_SIZE // size_of_a_future(context, name)
         if integers:
