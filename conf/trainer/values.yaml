@@ -11,4 +11,4 @@ weight_decay: 0.0
 trace: 0.8  # with gradients: how much a target rests on the rest of the path, and not on the learnt values
 exploration: 0.02  # with gradients: the noise on the values, about as a share of them
 tolerance: 0.0002  # training stops after a cycle that gains less than this share of the validation cost
-time_limit: 100  # processor seconds; the cycles shorten to keep within them
+time_limit: 80  # processor seconds; the cycles shorten to keep within them
