@@ -30,6 +30,13 @@ def site(days: int, start: str = "2024-03-11", seed: int = 0) -> pd.DataFrame:
     )
 
 
+def hourly(quarters: pd.DataFrame) -> pd.DataFrame:
+    """The means of each four rows, which keeps a year's file small."""
+    hours = quarters.groupby(np.arange(len(quarters)) // 4)
+    means = hours.mean(numeric_only=True).round(1)
+    return pd.concat([hours["timestamp"].first().str.replace(":00+", "+"), means], axis=1)
+
+
 def bakery(periods: int, seed: int = 0) -> pd.DataFrame:
     rng = np.random.default_rng(seed)
     visitors, temperature = rng.integers(80, 400, periods), rng.uniform(-5, 30, periods).round(1)
@@ -61,6 +68,7 @@ if __name__ == "__main__":
     today = days[-8 * 96 :].copy()
     today.loc[today.index[-55:], ["load_kw", "pv_kw"]] = np.nan
     today.to_csv(DATA / "generated_site_today.csv", index=False)
+    hourly(site(365, start="2023-01-01", seed=1)).to_csv(DATA / "generated_year.csv", index=False)
     bakery(300).to_csv(DATA / "generated_history.csv", index=False)
     bakery(3, seed=1)[["visitors", "temperature"]].to_csv(DATA / "generated_features.csv", index=False)
     (DATA / "generated_sets.csv").write_text(SETS)

@@ -12,6 +12,7 @@ from helpers import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SMALL = {
     "train": ["budget=0.01", "data.test_instances=2", "tuning.instances=1", "tuning.gap=0.01"],
+    "size": ["budget=0.01", "plant.capacity_kwh=40", "hydra.launcher.n_jobs=1"],
     "reproduce": ["preset=quick", "only=[fig5]", "wsmc.problems=[0]", "wsmc.instances=2"],
 }
 

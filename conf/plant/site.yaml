@@ -44,3 +44,7 @@ carry_over: true  # false: each day starts at the initial level
 leftover_price_per_mwh: null  # of energy left after a run of days; null is the mean price, or 0 with a peak charge
 tranches: 20  # slices of the battery, each with its own learnt value
 step_hours: from-data
+
+# For the customer's pages
+site_name: null
+currency: null  # such as EUR or NOK; null takes it from the header of the prices, if that names one

@@ -5,3 +5,4 @@ defaults:
 
 build: unify_cli.use_cases.ems.problem:build
 decide: unify_cli.use_cases.ems.decide:decide
+size: unify_cli.use_cases.ems.pages.sizing:size

@@ -7,6 +7,7 @@ COMMANDS = {
     "tune": "search a trainer's settings on validation data, and run the winner",
     "evaluate": "score a saved policy on other data or settings",
     "decide": "make decisions for new observations",
+    "size": "compare battery sizes for a site, and write a quote",
     "report": "compare all runs below a folder",
     "reproduce": "regenerate the paper's figures and tables",
     "check": "examine the data and the model, without training",
@@ -57,11 +58,29 @@ Example:
     "decide": """\
   run=DIR            the run that holds the policy
   input=FILE         EMS: recent measurements and today's prices. WSMC: rows of features
-  output=FILE        where the decisions go
-  plant.initial_level_kwh=X   EMS: the level measured now
+  output=FILE        where the decisions go: CSV, or JSON for a name that ends in .json
+
+For a site:
+  now=clock          or a time; by default the end of the newest reading
+  plant.initial_level_kwh=X   the level now, unless the readings have level_kwh or soc
+  plant.initial_peak_kw=X     with a peak charge, the month's peak so far; by default from the readings
+  data.SERIES.path=FILE       a series in a file of its own, such as the price
+  max_age_minutes=360         older readings are refused
+  plan_hours=48               how far the expected plan may reach
 
 Example:
   unify decide run=outputs/site input=today.csv output=plan.csv plant.initial_level_kwh=80""",
+    "size": """\
+  plant.capacity_kwh=A,B,C    the sizes to compare
+  plant.power_kw=A,B          each is tried with each capacity; by default, the capacity over hours=2
+  capital.per_kwh=X           the cost, with any capital.per_kw and capital.fixed
+  capital.years=15, capital.discount_rate=0.05, capital.upkeep=0, capital.fade=0
+  plant.currency=EUR, plant.site_name=TEXT
+  output_dir=DIR     for sizing.html, sizes.csv and each size's run
+  and the data and plant keys of `unify train`
+
+Example:
+  unify size data=csv data.path=site.csv plant.capacity_kwh=5,10,15 capital.per_kwh=450 plant.currency=EUR""",
     "report": """\
   dir=DIR            the folder with the runs; report.csv, .md, .tex and .html go there
   output_dir=DIR     another place for them

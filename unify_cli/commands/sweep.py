@@ -63,22 +63,27 @@ def sweep(arguments: Arguments) -> int:
     _try_each_choice(values, arguments.config_dirs)
     given = composed.values["output_dir"]
     folder = Path(str(given)).expanduser().resolve() if given else new_folder("sweep")
+    wanted = [dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values())]
+    jobs = run_jobs(wanted, folder, arguments, launching)
+    _summarise(jobs, folder)
+    return 0 if len(jobs) == len(wanted) and all(job.done for job in jobs) else 1
+
+
+def run_jobs(jobs: Sequence[Keys], folder: Path, arguments: Arguments, launching: dict[str, str]) -> list[Job]:
+    """Run each set of keys below this folder. Returns the records of the jobs that started, in their order."""
     make_folder(folder)
     if (folder / "run.json").exists():
         raise InputError(f"{folder} holds a single run. Choose another output_dir for the sweep.")
-
     plan = Sweep(
-        jobs=[dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values())],
-        varied=[key for key, listed in values.items() if len(listed) > 1],
+        jobs=jobs,
+        varied=[key for key, first in jobs[0].items() if any(job[key] != first for job in jobs)],
         folder=folder,
         records=folder / ".sweep" / uuid.uuid4().hex,
         command=arguments.line,
         config_dirs=arguments.config_dirs,
     )
-    completed = _launch(plan, launching)
-    jobs = [Job(**json.loads(path.read_bytes())) for path in sorted(plan.records.glob("*.json"))]
-    _summarise(jobs, folder)
-    return 0 if completed and all(job.done for job in jobs) else 1
+    _launch(plan, launching)
+    return [Job(**json.loads(path.read_bytes())) for path in sorted(plan.records.glob("*.json"))]
 
 
 def _first(values: dict[str, list[Any]]) -> Keys:
@@ -97,8 +102,8 @@ def _try_each_choice(values: dict[str, list[Any]], config_dirs: Sequence[Path]) 
                 compose(flatten(_first(values) | {key: option}), config_dirs)
 
 
-def _launch(plan: Sweep, launching: dict[str, str]) -> bool:
-    """Hand the jobs to Hydra's launcher. False if that stopped before it was through."""
+def _launch(plan: Sweep, launching: dict[str, str]) -> None:
+    """Hand the jobs to Hydra's launcher. If that stops before it is through, their records show it."""
 
     def task(config: DictConfig) -> None:
         plan.run(config.job)
@@ -117,8 +122,6 @@ def _launch(plan: Sweep, launching: dict[str, str]) -> bool:
         if isinstance(error, ValueError | TypeError) and not any(plan.records.glob("*.json")):
             raise InputError(f"The launcher did not start: {why}. Check the hydra.launcher keys.") from None
         print(f"The launcher stopped: {why}", file=sys.stderr)
-        return False
-    return True
 
 
 @contextmanager

@@ -41,7 +41,7 @@ ROOT = "unify"
 # These groups have no keys below their own name. Any other is chosen by its `name`.
 UNNAMED = ("mode", "preset", "experiment", "combination")
 NAMED = [group.name for group in CONF.iterdir() if group.name not in (*UNNAMED, "use_case")]
-USE_CASE_ONLY = ("use_case.build", "use_case.decide", "use_case.rebuild", "use_case.rules")
+USE_CASE_ONLY = ("use_case.build", "use_case.decide", "use_case.rebuild", "use_case.size", "use_case.rules")
 MOST_ROUNDS = 10
 _HYDRA = threading.Lock()  # its registries are not made for threads
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from unify_cli import Array, Arrays, InputError, Instances
+from unify_cli.use_cases.ems import plausibility, units
 from unify_cli.use_cases.ems.columns import FORECASTS, PRICES, CsvData
 from unify_cli.use_cases.ems.days import SERIES, Days, with_noise
 from unify_cli.use_cases.ems.readings import read_columns
@@ -30,7 +31,11 @@ def read_site(data: CsvData, needs_price: bool = True) -> Days:
         )
     days = cut_days(timeline, data, dates)
     days.notes[1:1] = timeline.notes + _left_out(timeline, dates, data)
-    days.files = {name: reading.resolved for name, reading in readings.items()}
+    days.files = {  # saved with the policy, for deciding and for the customer's pages
+        "series": {name: reading.resolved for name, reading in readings.items()},
+        "seen": plausibility.seen_in(timeline, dates),
+        "currency": units.currency_in(" ".join(readings["price"].resolved["column"])) if needs_price else None,
+    }
     return days
 
 

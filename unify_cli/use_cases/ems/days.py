@@ -44,7 +44,7 @@ class Days:
     start: Array | None = None  # [days, steps]: minutes since 1970 in UTC, where the days have a place
     offset: Array | None = None  # [days, steps]: the UTC offset in minutes
     first_unforecast: bool = False  # nothing came before the first day to forecast it from
-    files: dict[str, dict[str, Any]] = field(default_factory=dict)  # how each series was read
+    files: dict[str, Any] = field(default_factory=dict)  # how each series was read
 
 
 def dates_of(days: Instances) -> Array:

@@ -1,15 +1,17 @@
 """The plant's settings: a battery and its inverter behind a meter, with the tariff that the site pays."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from unify_cli import Array, Arrays, Share
+from unify_cli import Array, Arrays, InputError, Share
 from unify_cli.use_cases.ems.tariff import Cost, Price, Tariff
 
 LARGEST = 1e7  # kW or kWh; beyond it, rounding errors pass the solver's tolerance
 GRADING = 1.6  # the power that makes the lower tranches thinner
+LEVEL_ERROR = 0.05  # of a battery's own reading, as a share of its capacity
 
 Size = Annotated[float, Field(ge=0, le=LARGEST)]
 BatterySize = Annotated[float, Field(ge=0.01, le=LARGEST)]
@@ -45,6 +47,28 @@ class Site(Tariff):
     carry_over: bool
     tranches: Annotated[int, Field(ge=1, le=64)]
     step_hours: Literal["from-data", 1]
+    site_name: Annotated[str, Field(max_length=200)] | None
+    currency: Annotated[str, Field(min_length=1, max_length=10)] | None
+
+    @classmethod
+    def carried_over(cls, trained: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+        """A trained policy may meet other sizes and prices, but no equipment that it never learnt to run."""
+        for key in ("curtailment", "generator_kw"):
+            if changes.get(key) and not trained.get(key):
+                raise InputError(f"The policy cannot serve plant.{key}, as it was trained without it. Train again.")
+        return {**trained, **changes}
+
+    @field_validator("initial_level_kwh", mode="before")
+    @classmethod
+    def _as_measured(cls, level: Any, info: ValidationInfo) -> Any:
+        is_number = type(level) in (int, float) and "capacity_kwh" in info.data
+        return cls.within_capacity(level, info.data["capacity_kwh"]) if is_number else level
+
+    @staticmethod
+    def within_capacity(level: float, capacity: float) -> float:
+        """A measured level that is only a little past empty or full, as that end. Any other stays as it is."""
+        nearest = min(max(level, 0.0), capacity)
+        return nearest if abs(level - nearest) <= LEVEL_ERROR * capacity else level
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -12,6 +12,7 @@ from unify_cli.use_cases.ems.day_plot import draw_day
 from unify_cli.use_cases.ems.days import Days
 from unify_cli.use_cases.ems.installation import Installation
 from unify_cli.use_cases.ems.inverter import COMMAND, action
+from unify_cli.use_cases.ems.pages.customer import add_page
 from unify_cli.use_cases.ems.plant import Paper
 
 FLOWS = ("battery_kw", "generator_kw", "grid_kw")
@@ -29,6 +30,7 @@ def add(site: Installation, days: Days, results: Results) -> None:
         results.add_column("captured", partial(_captured, results), after=after)
     if not isinstance(site.plant, Paper):
         _add_bills(site, results, bills)
+        add_page(site, days, results)
     _add_excess(site, results)
     results.tables["schedule"] = pd.concat([_schedule_of(site, results, name) for name in results.shown])
     results.figures["day"] = partial(draw_day, results, site.plant, site.step_minutes)

@@ -1,6 +1,7 @@
 """Puts a site's series on one line of equal steps, and works out load and PV where only the grid was metered."""
 
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta, timezone
 from functools import cached_property
 
 import numpy as np
@@ -39,6 +40,11 @@ class Timeline:
         """Each step's time of day, in steps since midnight."""
         return (self.start + self.offset) % DAY // self.step
 
+    def stamp(self, step: int) -> str:
+        """When a step starts, on the site's clock."""
+        zone = timezone(timedelta(minutes=int(self.offset[step])))
+        return datetime.fromtimestamp(60 * int(self.start[step]), zone).isoformat()
+
     def by_day(self, values: Array) -> Array:
         """[dates, times of day], from the first date on. An hour that repeats has the values of its first pass."""
         table = np.full((self.date[-1] - self.date[0] + 1, DAY // self.step), np.nan)
@@ -56,6 +62,7 @@ def on_a_timeline(readings: dict[str, Reading], data: CsvData, span: tuple[float
     timeline = _empty_timeline(readings, data, span)
     edges = np.append(timeline.start, timeline.start[-1] + timeline.step)
     values = timeline.values
+    readings = {name: reading for name, reading in readings.items() if name != "level"}  # it is no flow
     for name, reading in readings.items():
         parts = reading.parts if reading.issued is None else [_issued_by_midnight(reading, timeline)]
         values[name] = _summed(np.array([part.averaged(part.values[:, 0], edges) for part in parts]))
@@ -97,7 +104,13 @@ def _empty_timeline(readings: dict[str, Reading], data: CsvData, span: tuple[flo
     def offsets_at(minutes: Array) -> Array:
         if zone:
             return Stamps(timezone=zone).offsets_at(minutes)
-        return meter.offset[np.maximum(meter.start.searchsorted(minutes, side="right") - 1, 0)]
+        offsets = _offsets_of(meter, minutes)
+        if span and "price" in readings:
+            # Prices reach past the newest reading. If they are on the same clock, they show a change that is to come.
+            prices = readings["price"].parts[0]
+            if _offsets_of(prices, meter.start[-1:])[0] == meter.offset[-1]:
+                offsets = np.where(minutes > meter.start[-1], _offsets_of(prices, minutes), offsets)
+        return offsets
 
     # Two days' margin on each side lets a partial first or last day be seen as one.
     midnight = int(begin) - (int(begin) + int(offsets_at(np.array([begin]))[0])) % DAY
@@ -106,6 +119,10 @@ def _empty_timeline(readings: dict[str, Reading], data: CsvData, span: tuple[flo
     if (np.diff(timeline.date) < 0).any() or np.ptp(timeline.offset) > 120:
         raise InputError("The stamps' UTC offsets are not those of one place. Set data.timezone to the site's.")
     return timeline
+
+
+def _offsets_of(series: Series, minutes: Array) -> Array:
+    return series.offset[np.maximum(series.start.searchsorted(minutes, side="right") - 1, 0)]
 
 
 def _finest_step(readings: dict[str, Reading]) -> int:

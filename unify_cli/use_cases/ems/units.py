@@ -13,6 +13,8 @@ ENERGY = {"Wh": 1e-3, "kWh": 1.0, "MWh": 1e3}  # in an interval, or counted
 PRICE = {"per_kwh": 1.0, "per_mwh": 1e-3, "cents_per_kwh": 1e-2}
 LEVEL = {"kWh": 1.0, "Wh": 1e-3, "percent": 1.0}
 CENTS = {"ct", "cent", "cents", "eurocent", "eurocents", "c", "p", "pence", "rp", "rappen", "öre", "øre"}
+CURRENCIES = {"eur", "gbp", "usd", "chf", "nok", "sek", "dkk", "pln", "czk", "huf", "aud", "nzd", "cad", "zar", "inr"}
+CURRENCY_SIGNS = {"€": "EUR", "£": "GBP", "$": "$"}
 UNIT_WORDS = {"unit", "units", "uom", "einheit", "eenheid", "unité", "unite", "unidad", "enhet"}
 _RELATIVE = re.compile(r"(?i)(/|per[ _])\s*(m[2²]|m\^2|k?wp)")  # irradiance, or the yield for a size
 _SPELT_OUT = re.compile(r"(?<![^_])(k|kilo|m|mega)?_?(?:w|watts?)_?(h|hours?)?(?![^_])")  # k Wh, kW·h, kilowatts
@@ -22,6 +24,13 @@ _IN_A_CELL = re.compile(r"(?i)\s*([-+\d., ]*\d)\s*([km]?wh?|%)\s*")
 def names_a_unit(text: str) -> bool:
     """Whether a name includes a unit of power or energy."""
     return bool(_units_in(text, "load") or _units_in(text, "price"))
+
+
+def currency_in(header: str) -> str | None:
+    """The currency that the header of a price names. A dollar sign is kept, as it may be any country's."""
+    signs = [currency for sign, currency in CURRENCY_SIGNS.items() if sign in header]
+    codes = sorted(Table.words_in(header) & CURRENCIES)
+    return codes[0].upper() if codes else next(iter(signs), None)
 
 
 def factor_of(unit: str) -> float:
