@@ -22,7 +22,7 @@ from unify_cli.arrays import Array, Arrays
 from unify_cli.errors import Unsupported
 from unify_cli.policies.learned import Mode
 from unify_cli.settings import Batch, NonNegative, Positive
-from unify_cli.training.stand_ins import RiskWeights, Rows, forecasting_module, stand_in_refusal
+from unify_cli.training.stand_ins import Rows, batches, forecasting_module, stand_in_refusal
 from unify_cli.training.trainer import Checkpoint, Trainer, Training
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class _Fit:
         self.train = train
         self.module = module
         self.layout = train.mode.layout
-        self.risk_weights = RiskWeights(training)
+        self.batches = batches(training, train, module, settings.batch)
 
     def descend(self, pooled: Saving | None, start: int, stop: int, rate: float) -> Checkpoint:
         """Train from step `start` to `stop`, on the pooled saving or else the observed one. Returns the last check."""
@@ -96,7 +96,7 @@ class _Fit:
         checks = max(settings.checks * (stop - start) / settings.steps, 1)
         check_every = math.ceil(updates / checks)
         for update in range(1, updates + 1):
-            rows = training.rng.integers(len(train), size=settings.batch)
+            rows = next(self.batches)
             rows = rows[np.argsort(train.centre[rows].sum(axis=1))]  # alike rows in turn: each solve warms the next
             output = self.module(tensor(train.features[rows]))
             optimiser.step_along(output, self._gradient(rows, array(output), pooled))
@@ -123,7 +123,7 @@ class _Fit:
             price = np.where(free, self.settings.restraint * price.mean(), price)
         else:
             saving = self._recourse_duals(slopes | inputs, train.outcomes[rows])
-        return (price - saving) * train.spread[rows] * self.risk_weights(rows, action)
+        return (price - saving) * train.spread[rows]
 
     def pooled_saving(self) -> Saving | None:
         """The recourse's duals far below and far above the stand-in, weighted by the chance of each side."""

@@ -25,7 +25,7 @@ from unify_cli.arrays import Array
 from unify_cli.policies.learned import Mode
 from unify_cli.regression import Regression
 from unify_cli.settings import Batch, NonNegative, Positive, Share
-from unify_cli.training.stand_ins import RiskWeights, Rows, forecasting_module, stand_in_refusal
+from unify_cli.training.stand_ins import Rows, batches, forecasting_module, stand_in_refusal
 from unify_cli.training.trainer import Checkpoint, Trainer, Training
 
 if TYPE_CHECKING:
@@ -95,13 +95,13 @@ class PerturbationGradient(Trainer):
         from unify_cli.training.optimiser import Optimiser, array, tensor  # brings PyTorch
 
         optimiser = Optimiser(module, self.learning_rate, len(steps))
-        risk_weights = RiskWeights(training)
+        draws = batches(training, train, module, self.batch)
         usual_size = abs(train.outcomes).mean()
         low, high = _safe_range(train)
         check_every = math.ceil(self.steps / self.checks / (2 * self.batch))
         checkpoints = []
         for update, reached in enumerate(steps.tolist(), start=1):
-            rows = training.rng.integers(len(train), size=self.batch)
+            rows = next(draws)
             features, costs = examples(rows)
             output = module(tensor(features))
             action = array(output)
@@ -119,7 +119,7 @@ class PerturbationGradient(Trainer):
 
             gradient = (x_raised - x_lowered) / (up + down)
             spread = train.frame(train.view(rows), features)[1]
-            optimiser.step_along(output, gradient * spread * risk_weights(rows, action))
+            optimiser.step_along(output, gradient * spread)
             if update % check_every == 0 or update == len(steps):
                 checkpoints.append(training.validate(reached, module))
             training.progress(reached, training.best)

@@ -6,6 +6,8 @@ forecast by least squares.
 """
 
 import copy
+import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -23,7 +25,9 @@ if TYPE_CHECKING:
 
 # The least-squares start.
 UPDATES, BATCH, RATE, CHECK_EVERY = 400, 64, 0.02, 20
-RISK_SAMPLE = 1000  # the latest costs, which show where the tail begins
+
+# With a risk objective, a sample of rows is ranked by cost, and then serves a few batches.
+ROWS_IN_TAIL, MOST_RANKED, BATCHES_PER_RANKING = 25, 2500, 4
 
 
 def has_only_stand_ins(mode: Mode) -> bool:
@@ -114,19 +118,20 @@ def forecasting_module(training: Training, train: Rows) -> "nn.Module":
     return module
 
 
-class RiskWeights:
-    """The factor on each training row's gradient, which favours the rows that now cost the most."""
+def batches(training: Training, train: Rows, module: "nn.Module", size: int) -> Iterator[Array]:
+    """Endless random batches of rows, each drawn in proportion to its weight in the risk objective.
 
-    def __init__(self, training: Training) -> None:
-        self.risk = training.risk
-        self.env = BatchEnv(training.mode, training.model, Reward.default(shaped=False))
-        self.recent = np.empty(0)
+    The weights depend on what each row now costs, so `module` must be the one that is being trained.
+    """
+    rng, risk = training.rng, training.risk
+    while risk.weight == 0:
+        yield rng.integers(len(train), size=size)
 
-    def __call__(self, rows: Array, action: Array) -> Array:
-        """A column with one factor for each row, under these actions."""
-        if self.risk.weight == 0:
-            return np.ones((len(rows), 1))
-        self.env.reset(rows, {})
-        self.env.step(action)
-        self.recent = np.append(self.recent, self.env.cost)[-RISK_SAMPLE:]
-        return self.risk.weights(self.env.cost, self.recent)[:, None]
+    env = BatchEnv(training.mode, training.model, Reward.default(shaped=False))
+    count = min(math.ceil(ROWS_IN_TAIL / risk.tail), MOST_RANKED, len(train))
+    while True:
+        rows = rng.choice(len(train), count, replace=False)
+        env.reset(rows, {})
+        env.step(training.frozen(module)(train.features[rows]))
+        weights = np.maximum(risk.weights(env.cost), 0)
+        yield from rng.choice(rows, (BATCHES_PER_RANKING, size), p=weights / weights.sum())
