@@ -13,7 +13,7 @@ defaults:
   - use_case: ems
   - preset: default
   - combination: []  # the files of combination/ whose names the config matches
-  - experiment: null  # a set of choices and values of your own
+  - experiment@_global_: null  # a set of choices and values of your own
 
 seed: 0  # of training; data.seed drives the data
 budget: 1.0  # multiplies trainer.steps

@@ -211,6 +211,8 @@ def _defaults_list(repository: CachingConfigRepository, choices: Mapping[str, An
 
 def _override(key: str, option: Any, appended: bool) -> Override:
     group, _, package = key.partition("@")
+    if key == "experiment":
+        package = "_global_"  # as unify.yaml lists it, so that a file that lacks Hydra's header works too
     if option is None:
         return Override(OverrideType.CHANGE, group, ValueType.ELEMENT, [], package or None, f"{key}=null")
     kind = OverrideType.ADD if appended else OverrideType.CHANGE
