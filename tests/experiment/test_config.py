@@ -195,3 +195,22 @@ def test_each_default_stands_once():
             in_class = {name for name in own - {"name"} if not kind.model_fields[name].is_required()}
             assert not in_class & read_conf(file).keys(), kind
             assert read_conf(file).keys() <= kind.model_fields.keys(), kind
+
+
+def test_an_experiment_file_can_hold_a_sweep(unify):
+    grid = """# @package _global_
+defaults:
+  - override /mode: pto
+  - override /hydra/launcher: basic
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      data.seed: 0,1
+data: {days: 4}
+baselines: []
+output_dir: grid
+"""
+    write({"experiment/grid.yaml": grid})
+    assert "2 of 2 jobs are finished" in unify("train", "experiment=grid", "--config-dir=conf", "plots=false")
+    assert len(list(Path("grid").glob("ems-pto-*"))) == 2

@@ -30,10 +30,11 @@ class Arguments:
         self.prints_config = False
         self.config_dirs: list[Path] = []
         self.pairs: dict[str, str] = {}
+        self.launching: dict[str, str] = {}  # Hydra's own keys, which only a sweep uses
         remaining = iter(words)
         for word in remaining:
             key, equals, value = word.partition("=")
-            if word in ("-m", "--multirun") and command == "train":
+            if word in ("-m", "--multirun", "hydra.mode=MULTIRUN") and command == "train":
                 self.sweep = True
             elif key in ("--config-dir", "-cd"):
                 self.config_dirs.append(_folder(value or next(remaining, "")))
@@ -46,6 +47,8 @@ class Arguments:
             elif not equals or not key or word.startswith("-"):
                 advice = f"Give keys as key=value; `unify {command} --help` lists them."
                 raise InputError(f"{word} is not understood. {advice}")
+            elif key.lstrip("+").startswith(("hydra.", "hydra/")):
+                self.launching[key.lstrip("+")] = value
             else:
                 self.pairs[key.lstrip("+")] = value  # Hydra's + is allowed, and never needed
 

@@ -25,6 +25,8 @@ from unify_cli.locations import CONF
 from unify_cli.results import report, tables
 from unify_cli.results.folder import make_folder, new_folder
 
+LAUNCHER_KEYS = ("hydra/launcher", "hydra.launcher.")
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -50,13 +52,12 @@ class Sweep:
 
 def sweep(arguments: Arguments) -> int:
     """Run every combination of the values that the arguments list."""
-    launching = {key: arguments.pairs.pop(key) for key in list(arguments.pairs) if key.startswith(("hydra.", "hydra/"))}
     composed = compose(flatten(_first(arguments.swept())), arguments.config_dirs)
     # An experiment file may hold a sweep, and say how to launch it.
     in_files = below(composed.hydra, "hydra.sweeper.params")
     arguments.pairs = {key: str(values) for key, values in in_files.items()} | arguments.pairs
-    launcher = {key: value for key, value in composed.hydra.items() if key[len("hydra.") :].startswith("launcher")}
-    launching = {key: _as_word(value) for key, value in launcher.items()} | launching
+    launcher = {key: value for key, value in composed.hydra.items() if key.startswith(LAUNCHER_KEYS)}
+    launching = {key: _as_word(value) for key, value in launcher.items()} | arguments.launching
 
     values = arguments.swept()
     values.pop("output_dir", None)

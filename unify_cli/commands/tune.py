@@ -181,9 +181,8 @@ def _run_winner(search: Search, winner: Keys, count: int, command: str) -> None:
     study = search.study()
     if study.user_attrs.get("best") == wanted and (RunFolder(best).record() or {}).get("status") == "finished":
         return
-    if study.user_attrs.get("best") != wanted:
-        _move_aside(best)
-        study.set_user_attr("best", wanted)
+    _move_aside(best)
+    study.set_user_attr("best", wanted)
 
     rows, trained = [], []
     for seed in seeds:

@@ -22,11 +22,11 @@ from unify_cli.simulation import Rollout
 STEP = "step:"  # prefix of the recorded steps among a file's arrays
 
 
-def cached(experiment: Experiment, identity: Identity, name: str, compute: Callable[[], Rollout]) -> Rollout:
+def cached(experiment: Experiment, identity: Identity | None, name: str, compute: Callable[[], Rollout]) -> Rollout:
     """The rollout of the baseline `name`, which is computed only if the cache lacks it."""
     run, problem = experiment.run, experiment.problem
     # Only a compiled stage in a use case's file can be told apart from every other.
-    if not run.cache or experiment.config.use_case is None or problem.plain.general is None:
+    if identity is None or not run.cache or experiment.config.use_case is None or problem.plain.general is None:
         return compute()
     unrelated = [*FIXED_IN_TRAINING, "baselines", "baseline_seconds"]
     unrelated += [group for group in ("tuning", "sddp") if group != name]

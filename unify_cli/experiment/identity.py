@@ -10,6 +10,7 @@ import json
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,7 @@ from unify_cli.experiment.keys import flatten, group_of
 from unify_cli.locations import PACKAGE
 from unify_cli.problem import Problem
 
+TOLD_OTHERWISE = ("stage", "cost", "data", "notes")  # fields of a Problem
 LIBRARIES = [PACKAGE, *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib"))]
 
 
@@ -46,12 +48,13 @@ class Identity:
         is_own = build is None or not Path(inspect.getfile(build)).resolve().is_relative_to(PACKAGE)
         source = _source(Path(inspect.getfile(build)).resolve()) if build and is_own else []
 
-        parts = [getattr(problem, field.name) for field in fields(problem) if field.name not in ("data", "notes")]
-        held = list(_held_values(parts, {})) if is_own else []
+        # A compiled stage is told by its numbers. Of the other functions, only the code and what it holds can tell.
+        has_numbers = problem.plain.general is not None and problem.cost is None
         stage = _stage(problem)
-        if problem.plain.general is None or problem.cost is not None:
-            # No numbers describe these functions, so the code and what it holds must.
-            stage += [config.options, *source, *_held_values([problem.stage, problem.cost], {})]
+        if not has_numbers:
+            stage += [config.options, *source, *_held_values([problem.stage, problem.cost])]
+        others = [getattr(problem, field.name) for field in fields(problem) if field.name not in TOLD_OTHERWISE]
+        own = [problem.guided.fingerprint(), *source, *_held_values(others)] if is_own else []
 
         scored = [
             values
@@ -63,7 +66,7 @@ class Identity:
         return Identity(
             settings=flatten(experiment.settings()),
             data=digest(problem.split.fingerprint(), json.dumps(problem.facts, sort_keys=True)),
-            model=digest(*stage, *source, *held),
+            model=digest(*stage, *own),
             task=digest(*scored, *stage),
             policy=earlier.fingerprint() if earlier else None,
         )
@@ -104,48 +107,57 @@ def _imported_names(tree: ast.AST) -> set[str]:
     return set(filter(str.isidentifier, ".".join(dotted).split(".")))
 
 
-def _held_values(thing: Any, visited: dict[int, Any]) -> Iterator[Any]:
-    """The numbers, text and arrays that something holds. A user's function holds the variables that it names."""
-    if thing is None or isinstance(thing, bool | int | float | str | np.generic):
-        yield thing
-    elif isinstance(thing, np.ndarray):
-        yield repr(thing.tolist()) if thing.dtype.hasobject else thing
-    elif isinstance(thing, set | frozenset):
-        yield sorted(map(repr, thing))
-    elif sparse.issparse(thing):
-        yield from (*thing.tocoo().coords, thing.tocoo().data)
-    elif type(thing).__module__.startswith("pandas") and hasattr(thing, "to_csv"):
-        yield thing.to_csv()
-    elif id(thing) not in visited:
-        visited[id(thing)] = thing  # kept alive, so that its id stays its own
-        for part in _parts(thing):
-            yield from _held_values(part, visited)
+def _held_values(things: list[Any]) -> Iterator[Any]:
+    """The numbers, text and arrays that these things hold. A user's function holds the variables that it names."""
+    waiting = list(things)
+    visited: dict[int, Any] = {}  # each is kept alive, so that its id stays its own
+    while waiting:
+        thing = waiting.pop()
+        if thing is None or isinstance(thing, bool | int | float | str | np.generic) or (isinstance(thing, np.ndarray) and not thing.dtype.hasobject):
+            yield thing
+        elif isinstance(thing, set | frozenset):
+            yield sorted(repr(entry) for entry in thing if isinstance(entry, int | float | str | tuple))
+        elif id(thing) not in visited:
+            visited[id(thing)] = thing
+            waiting += _parts(thing)
 
 
 def _parts(thing: Any) -> list[Any]:
+    """What something is made of, as far as that can change what a user's code computes."""
     if isinstance(thing, Mapping):
         return [*thing.keys(), *thing.values()]
     if isinstance(thing, list | tuple):
         return list(thing)
+    if isinstance(thing, np.ndarray):
+        return list(thing.flat)
+    if sparse.issparse(thing):
+        return [*thing.tocoo().coords, thing.tocoo().data]
+    if type(thing).__module__.startswith("pandas") and hasattr(thing, "to_csv"):
+        return [thing.to_csv()]
     if isinstance(thing, partial):
         return [thing.func, thing.args, thing.keywords]
     if isinstance(thing, MethodType):
         return [thing.__func__, thing.__self__]
     if isinstance(thing, FunctionType):
-        if not _is_users(thing.__code__.co_filename):
-            return []
-        names = sorted(_names(thing.__code__))
-        modules = [value for name in names if inspect.ismodule(value := thing.__globals__.get(name))]
-        scopes = [thing.__globals__, *(vars(module) for module in modules if _is_users(_file(module)))]
-        named = [scope[name] for scope in scopes for name in names if name in scope]
-        enclosed = inspect.getclosurevars(thing).nonlocals.values()
-        return [thing.__defaults__, thing.__kwdefaults__, *enclosed, *named]
+        return _variables(thing) if _is_users(thing.__code__.co_filename) else []
     if inspect.isclass(thing):
         members = vars(thing) if _is_users(_file(sys.modules.get(thing.__module__))) else {}
         return [value for name, value in members.items() if isinstance(value, FunctionType) or name[:1] != "_"]
     if inspect.ismodule(thing) or not hasattr(thing, "__dict__"):
         return []
     return [type(thing), *vars(thing).values()] if _is_plain(type(thing)) else []
+
+
+def _variables(function: FunctionType) -> list[Any]:
+    """The defaults of a function, and the values that it names: enclosed, global, or in a module of the user's."""
+    values = [function.__defaults__, function.__kwdefaults__]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # a variable that was never set
+            values.append(cell.cell_contents)
+    names = sorted(_names(function.__code__))
+    named = [function.__globals__[name] for name in names if name in function.__globals__]
+    modules = [vars(value) for value in named if inspect.ismodule(value) and _is_users(_file(value))]
+    return values + named + [module[name] for module in modules for name in names if name in module]
 
 
 def _names(code: CodeType) -> set[str]:

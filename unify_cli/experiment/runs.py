@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ def run_into(
     Nothing is trained where the experiment scores a saved policy, or where `trained` is what its training gave.
     """
     identity = Identity.of(experiment)
+    if trained is not None:  # a callback may have stopped it, so the config does not tell which policy this is
+        identity = replace(identity, policy=trained[0].fingerprint())
     folder = RunFolder(path)
     with folder.claim(identity.run) as finished:
         if finished:

@@ -19,19 +19,23 @@ from unify_cli.experiment.time_budget import within
 from unify_cli.instances import Instances
 from unify_cli.policies.oracle import check_bound
 from unify_cli.policies.saved import Saved
+from unify_cli.results.learnt_values import add_learnt_values
 from unify_cli.results.results import Results
 from unify_cli.simulation import Policy, Rollout, evaluate
 
 
 def score(
     experiment: Experiment,
-    identity: Identity,
+    identity: Identity | None,
     saved: Saved,
     history: History | None = None,
     show: bool = False,
     others: Mapping[str, Policy] | None = None,
 ) -> Results:
-    """The results so far: `conclude()` adds the use case's own. `others` are further policies for the table."""
+    """The results so far: `conclude()` adds the use case's own. `others` are further policies for the table.
+
+    Baselines are cached by the `identity`, if there is one.
+    """
     problem, run = experiment.problem, experiment.run
     policy = saved.policy(problem, run.solver)
     own = _roll(experiment, run.mode, policy, problem.split.test, show)
@@ -56,6 +60,7 @@ def score(
     shown = [run.mode, *others, *(name for name in experiment.baselines if name in rollouts)]
     bounds = [name for name, baseline in (baselines | others).items() if baseline.clairvoyant]
     results = Results(problem, run.mode, rollouts, shown, bounds, run.risk)
+    add_learnt_values(results, policy)
     results.notes += left_out
     if fallback := saved.members.get("", {}).get("network:fallback"):
         results.notes.append(f"Training did not beat {fallback} on the validation instances, so that is the policy.")

@@ -98,7 +98,8 @@ class Trained(Policy):
                 raise InputError(f"policies[{name!r}] must be a Policy. env.policy(agent) makes one of an agent.")
         history = self._history if experiment.problem is self.problem else None
         with threadpool_limits(1):
-            results = score(experiment, Identity.of(experiment), self._saved, history, others=policies)
+            identity = Identity.of(experiment) if experiment.config.use_case else None
+            results = score(experiment, identity, self._saved, history, others=policies)
             results.conclude()
         return results
 

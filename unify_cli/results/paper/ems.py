@@ -19,6 +19,7 @@ PUBLISHED = {  # gap, epoch time and decision time
 
 
 def battery_flows(sources: Sources) -> pd.DataFrame:
+    """The numbers of Figure 4."""
     runs = [run for run in sources.runs["ems-default"] if run.config()["mode"] == "sequential"]
     schedule = pd.concat([run.table("schedule") for run in runs])
     flows = schedule[schedule["method"].isin(["myopic", "sequential"])].groupby(["method", "hour"])["battery_kw"]
@@ -26,6 +27,7 @@ def battery_flows(sources: Sources) -> pd.DataFrame:
 
 
 def draw_battery_flows(data: pd.DataFrame) -> Any:
+    """Figure 4: the battery's flow over a day."""
     figure, axes = new_figure()
     for method, rows in data.groupby("method"):
         mean, deviation = rows["mean_kw"], rows["std_kw"]
@@ -66,6 +68,7 @@ def curves(modes: tuple[str, ...], with_tuning: bool, sources: Sources) -> pd.Da
 
 
 def draw_curves(data: pd.DataFrame) -> Any:
+    """Figures 6 and 7: the test cost as training goes on."""
     fails = "pure-rl" in set(data["method"])
     layout = {"height_ratios": [2, 1]} if fails else {}
     figure, panels = new_figure(
@@ -97,6 +100,7 @@ def draw_curves(data: pd.DataFrame) -> Any:
 
 
 def table8(sources: Sources) -> tuple[pd.DataFrame, list[str]]:
+    """Table 8: the EMS methods, as published and as measured."""
     measured = {settings: _measures(sources, f"ems-{settings}") for settings in SETTINGS}
     rows = [
         {"Measure": measure, "Method": NAMES[method], "Published": published[index]}

@@ -16,11 +16,14 @@ EMS, WSMC = ("ems-default", "ems-paper"), ("wsmc-default", "wsmc-paper")
 
 @dataclass(frozen=True)
 class Figure:
+    """A figure: the groups of runs that it `needs`, its numbers, and how they are drawn."""
+
     needs: tuple[str, ...]
     data: Callable[[Sources], pd.DataFrame]
     draw: Callable[[pd.DataFrame], Any]
 
     def files(self, name: str, sources: Sources) -> dict[str, str | bytes]:
+        """The numbers as CSV, and the figure as PNG and PDF."""
         data = self.data(sources)
         images = plots.render(partial(self.draw, data), ("png", "pdf"))
         return {f"{name}.csv": tables.to_csv(data), **{f"{name}.{kind}": image for kind, image in images.items()}}
@@ -28,10 +31,13 @@ class Figure:
 
 @dataclass(frozen=True)
 class Table:
+    """A table: the groups of runs that it `needs`, and what makes it and its notes."""
+
     needs: tuple[str, ...]
     make: Callable[[Sources], tuple[pd.DataFrame, list[str]]]
 
     def files(self, name: str, sources: Sources) -> dict[str, str | bytes]:
+        """The table as CSV, Markdown and LaTeX."""
         table, notes = self.make(sources)
         return {
             f"{name}.csv": tables.to_csv(table),

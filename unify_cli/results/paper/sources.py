@@ -23,6 +23,8 @@ NAMES = {
 
 @dataclass
 class Sources:
+    """The finished runs by group, and the budgets that they had."""
+
     runs: dict[str, list[RunFolder]]
     generated_days: bool
     ems: dict[str, Any]
@@ -30,6 +32,7 @@ class Sources:
 
     @property
     def days(self) -> str:
+        """What the EMS runs were made on, in words."""
         return "generated days" if self.generated_days else "the authors' days"
 
     def table(self, group: str, name: str) -> pd.DataFrame:
@@ -41,4 +44,5 @@ class Sources:
 
 
 def spread(mean: float, deviation: float, decimals: int) -> str:
+    """A mean with its deviation, where it has one."""
     return " ± ".join(f"{number:z.{decimals}f}" for number in (mean, deviation) if pd.notna(number))

@@ -26,19 +26,23 @@ PUBLISHED = {  # cost / oracle, and run time / UNIFY's
 
 
 def demands(sources: Sources) -> pd.DataFrame:
+    """The numbers of Figure 5."""
     return sources.runs["wsmc-default"][0].table("virtual_demand")
 
 
 def draw_demands(data: pd.DataFrame) -> Any:
+    """Figure 5: one product's virtual and real demand."""
     title = f"Product {data['product'][0]} of a generated problem, on the test instances"
     return draw_stand_in(data["x"], data["virtual_demand"], data["true_demand"], UNIFY, "demand", "Feature x", title)
 
 
 def rate_errors(sources: Sources) -> pd.DataFrame:
+    """The numbers of Figure 8."""
     return sources.runs["wsmc-default"][0].table("rate_error")
 
 
 def draw_rate_errors(data: pd.DataFrame) -> Any:
+    """Figure 8: the error of the predicted rates."""
     figure, axes = new_figure(height=2.8)
     axes.bar(data["product"], data["mape_percent"], color=colour("pto"))
     axes.set(xlabel="Product", ylabel="Mean absolute error (%)", xlim=(0, len(data) + 1))
@@ -47,11 +51,13 @@ def draw_rate_errors(data: pd.DataFrame) -> Any:
 
 
 def costs(sources: Sources) -> pd.DataFrame:
+    """The numbers of Figure 9."""
     every = sources.table("wsmc-default", "costs").groupby("method")["cost"].agg(mean_cost="mean", std_cost="std")
     return every.reindex(["oracle", UNIFY, "pto-1"]).reset_index()
 
 
 def draw_costs(data: pd.DataFrame) -> Any:
+    """Figure 9: the cost by method."""
     figure, axes = new_figure(width=4.6)
     colours = [colour(method) if method != "oracle" else "#555555" for method in data["method"]]
     labels = [
@@ -80,6 +86,7 @@ def _relative(sources: Sources, settings: str) -> pd.DataFrame:
 
 
 def scenarios(methods: tuple[str, ...], sources: Sources) -> pd.DataFrame:
+    """The numbers of Figures 10 and 11."""
     rows = _relative(sources, "default").reset_index()
     rows[["method", "scenarios"]] = rows["method"].str.extract(r"^(.*?)(?:-(\d+))?$")
     rows = rows.astype({"scenarios": float}).query(
@@ -90,6 +97,7 @@ def scenarios(methods: tuple[str, ...], sources: Sources) -> pd.DataFrame:
 
 
 def draw_scenarios(data: pd.DataFrame) -> Any:
+    """Figures 10 and 11: cost and time by the number of scenarios."""
     figure, (cost, time) = new_figure(2, 5.2, sharex=True, height_ratios=[3, 2])
     sampled, level = data.dropna(subset="scenarios"), data[data["scenarios"].isna()].set_index("method")["ratio"]
     for (method, rows), marker in zip(sampled.groupby("method"), "os", strict=False):
@@ -124,6 +132,7 @@ def draw_scenarios(data: pd.DataFrame) -> Any:
 
 
 def table9(sources: Sources) -> tuple[pd.DataFrame, list[str]]:
+    """Table 9: the WSMC methods, as published and as measured."""
     measured = {title: _relative(sources, settings) for settings, title in SETTINGS.items()}
     methods = sorted(
         measured[SETTINGS["default"]].index.drop("oracle"),
