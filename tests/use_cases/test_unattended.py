@@ -10,6 +10,7 @@ import pytest
 from helpers import SAMPLE
 
 from unify_cli.commands.main import main
+from unify_cli.use_cases.ems.forecast_values import marginal_values
 
 FRAME = pd.read_csv(SAMPLE)
 COMMAND = ["battery_min_kw", "battery_max_kw", "import_cap_kw"]
@@ -219,3 +220,14 @@ def test_evaluate_refuses_what_the_policy_cannot_serve(unify, run):
     assert "fixed in training" in unify("evaluate", f"run={run}", "mode=pto", code=2)
     unify("evaluate", f"run={run}", "data.noise=0.5", "plots=false", "output_dir=noisy")
     assert not pd.read_csv("noisy/costs.csv")["cost"].equals(pd.read_csv(run / "costs.csv")["cost"])
+
+
+def test_the_forecasts_values_are_the_same_for_few_days_as_for_many():
+    """Deciding works them out in NumPy, and training with Numba."""
+    rng, shape = np.random.default_rng(0), (6, 48)
+    net, sell = rng.normal(0, 30, shape), rng.normal(0.05, 0.05, shape)
+    arrays = [net, sell + rng.uniform(-0.01, 0.1, shape), sell, rng.uniform(10, 60, shape)]
+    arrays += [np.clip(net, -20, 0), np.full(shape, 25.0), np.array([24, 23, 24, 24, 24, 24]), rng.uniform(0, 0.2, 6)]
+    plant = (0.01, 0.9, 0.01, 1.5, 30.0, -1.0)
+    few = marginal_values(*(each[:2] for each in arrays), plant, 24)
+    np.testing.assert_allclose(few, marginal_values(*arrays, plant, 24)[:2], rtol=1e-5, atol=1e-6)

@@ -1,6 +1,8 @@
 """The `unify` command: picks a sub-command, and turns errors into exit codes."""
 
+import atexit
 import errno
+import gc
 import io
 import signal
 import sys
@@ -17,6 +19,10 @@ NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def main(arguments: list[str] | None = None) -> int:
     """Run a command, by default that of `sys.argv`, and return its exit code."""
     _adapt_to_surroundings()
+    if arguments is None:
+        # Imports make many objects and no garbage. Searching them, now and at the exit, is a fifth of a short command.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         if command == "--version":

@@ -24,6 +24,7 @@ MARKS: tuple[Mark, ...] = (".", ",")
 _TYPESET = str.maketrans(
     "\u00a0\u202f\u2009\u2019\u2212\uff0d\uff0e\uff0c" + "".join(map(chr, range(0xFF10, 0xFF1A))), "   '--.,0123456789"
 )
+_PLAIN_POINT = re.compile(r"-?\d+\.(\d\d?|\d{4,})", re.ASCII)
 _WITH_CURRENCY = re.compile(r"([-+(]?)[$€£] ?(-?\d.*)|(.*\d) ?[$€£]")
 _THREE_DECIMALS_PADDED = re.compile(r"[.,]\d\d0\s*$")
 
@@ -57,11 +58,15 @@ def read_both_ways(texts: Array) -> dict[Mark, Array]:
     """The cells' values under each decimal mark: NaN where missing, and infinite where the cell does not fit."""
     values = {mark: np.full(len(texts), np.inf) for mark in MARKS}
     for index, text in enumerate(texts):
+        if isinstance(text, StoredNumber):
+            values["."][index] = values[","][index] = float(text)
+            continue
+        if _PLAIN_POINT.fullmatch(text):  # as most cells are
+            values["."][index] = float(text)
+            continue
         cleaned = _cleaned(text)
         for mark in MARKS:
-            if isinstance(text, StoredNumber):
-                values[mark][index] = float(text)
-            elif cleaned in MISSING:
+            if cleaned in MISSING:
                 values[mark][index] = np.nan
             elif _SPELLINGS[mark].fullmatch(cleaned):
                 values[mark][index] = float(cleaned.translate(_PLAIN[mark]))

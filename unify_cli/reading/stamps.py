@@ -65,6 +65,8 @@ def has_date(text: str) -> bool:
 
 def split_stamp(text: str) -> tuple[str, str]:
     """The date and the time of day, either of which may be empty."""
+    if text[13:14] == ":" and text[10] in "T ":  # as most are, and far quicker than a search
+        return text[:11], text[11:]
     found = _CLOCK_START.search(text) or _DOTTED_CLOCK.search(text)
     return (text[: found.start()], text[found.start() :]) if found else (text, "")
 
@@ -86,9 +88,9 @@ def parse_stamps(texts: list[str], day_first: bool | None, usual_day_first: bool
     starts = _starts_of_ranges(texts)
 
     # Dates and times of day repeat, so each distinct one is parsed once.
-    parts = np.array([split_stamp(text) for text in starts or texts], object)
-    date_codes, dates = pd.factorize(parts[:, 0])
-    clock_codes, clocks = pd.factorize(parts[:, 1])
+    written_dates, written_clocks = zip(*map(split_stamp, starts or texts), strict=True)
+    date_codes, dates = pd.factorize(np.array(written_dates, object))
+    clock_codes, clocks = pd.factorize(np.array(written_clocks, object))
     try:
         days, order = _days(list(dates), day_first, usual_day_first)
     except BadStamp as error:

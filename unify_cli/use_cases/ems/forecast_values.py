@@ -10,16 +10,15 @@ The stage model alone decides, so the plant is simplified here: it has no genera
 """
 
 import numpy as np
-from numba import njit
 
 from unify_cli import Array
 
 CELLS = 32  # of equal width, on which q is kept
 PIECES = 5  # a step's cost bends where the battery stops, and where the grid's flow is zero or at either limit
 BEYOND = 1e7  # stands for an infinite value
+FEW_DAYS = 4  # are done in NumPy sooner than Numba loads, which keeps `decide` quick
 
 
-@njit(cache=True, nogil=True)
 def marginal_values(
     net: Array,
     buy: Array,
@@ -37,57 +36,50 @@ def marginal_values(
     The arrays are [days, steps], with tomorrow from the step `today` on, and each day has `lengths` real steps. The
     battery's flow lies between `least` and `most`. `final` is the value after the last step.
     """
-    share_per_kw, efficiency, wear, past_cap, export_limit, past_export_limit = plant
-    days, steps = net.shape
-    values = np.empty((days, today, CELLS), np.float32)
-    flows, slopes = np.empty(PIECES + 1), np.empty(PIECES + 2)
-    after, before = np.empty(CELLS + 2), np.empty(CELLS)  # `after` has a cell beyond either end
-    slopes[0], slopes[-1] = -BEYOND, BEYOND
-    for day in range(days):
-        after[0], after[1:-1], after[-1] = BEYOND, final[day], -BEYOND
-        for step in range(steps - 1, -1, -1):
-            if step < today:
-                values[day, step] = after[1:-1]
-            if step % today >= lengths[day]:
-                continue
+    if len(net) > FEW_DAYS:
+        from unify_cli.use_cases.ems.forecast_values_compiled import compiled_values  # brings Numba
 
-            # The battery's flows at which the cost bends, from full discharge to full charge.
-            need = net[day, step]
-            bends = (most[day, step], need + export_limit, need, need - cap[day, step], least[day, step], 0.0)
-            for index in range(PIECES + 1):
-                flow, place = min(max(bends[index], least[day, step]), most[day, step]), index
-                while place > 0 and flows[place - 1] < flow:
-                    flows[place] = flows[place - 1]
-                    place -= 1
-                flows[place] = flow
+        return np.asarray(compiled_values(net, buy, sell, cap, least, most, lengths, final, plant, today))
 
-            for piece in range(1, PIECES + 1):
-                flow = (flows[piece - 1] + flows[piece]) / 2
-                grid = need - flow
-                price = buy[day, step] if grid > 0 else sell[day, step]
-                if grid > cap[day, step]:
-                    price += past_cap
-                if grid < -export_limit:
-                    price = min(price, past_export_limit)
-                slope = (price - wear) * efficiency if flow > 0 else price / efficiency
-                is_empty = flows[piece - 1] == flows[piece]
-                slopes[piece] = slopes[piece - 1] if is_empty else max(slope, slopes[piece - 1])
+    share_per_kw, efficiency = plant[:2]
+    flows, slopes = _pieces(net, buy, sell, cap, least, most, plant)
+    change = -CELLS * share_per_kw * np.where(flows > 0, flows / efficiency, flows * efficiency)
+    whole = np.floor(change)
+    part = (change - whole)[..., None]
+    # [days, steps, bends, CELLS + 1]: where each bend takes each cell, as a place in the flattened values.
+    reached = np.clip(whole.astype(int)[..., None] + np.arange(1, CELLS + 2), 0, CELLS + 1)
+    reached += (CELLS + 2) * np.arange(len(net))[:, None, None, None]
+    low, high, offset = slopes[..., :-1, None], slopes[..., 1:, None], slopes[..., 1:-1].sum(axis=2, keepdims=True)
 
-            before[:] = -slopes[1:-1].sum()
-            for index in range(PIECES + 1):
-                flow, low, high = flows[index], slopes[index], slopes[index + 1]
-                if low == high:
-                    before += low
-                    continue
-                change = -CELLS * share_per_kw * (flow / efficiency if flow > 0 else flow * efficiency)
-                whole = int(np.floor(change))
-                part = change - whole
-                for cell in range(CELLS):
-                    lower = after[min(max(cell + whole + 1, 0), CELLS + 1)]
-                    upper = after[min(max(cell + whole + 2, 0), CELLS + 1)]
-                    before[cell] += (1 - part) * min(max(lower, low), high) + part * min(max(upper, low), high)
-            after[1:-1] = before
+    values = np.empty((len(net), today, CELLS), np.float32)
+    after = np.tile(final[:, None], CELLS + 2)  # with a cell beyond either end
+    after[:, 0], after[:, -1] = BEYOND, -BEYOND
+    for step in reversed(range(net.shape[1])):
+        if step < today:
+            values[:, step] = after[:, 1:-1]
+        clipped = np.minimum(np.maximum(after.take(reached[:, step]), low[:, step]), high[:, step])
+        between_cells = clipped[..., :-1] + part[:, step] * (clipped[..., 1:] - clipped[..., :-1])
+        is_real = step % today < lengths[:, None]
+        np.copyto(after[:, 1:-1], between_cells.sum(axis=1) - offset[:, step], where=is_real)
     return values
+
+
+def _pieces(
+    net: Array, buy: Array, sell: Array, cap: Array, least: Array, most: Array, plant: tuple[float, ...]
+) -> tuple[Array, Array]:
+    """The battery's flows at which each step's cost bends, from full discharge to full charge, and the slopes."""
+    _, efficiency, wear, past_cap, export_limit, past_export_limit = plant
+    bends = np.stack([most, net + export_limit, net, net - cap, least, np.zeros(net.shape)], axis=2)
+    flows = -np.sort(-np.clip(bends, least[..., None], most[..., None]), axis=2)
+
+    middle = (flows[..., :-1] + flows[..., 1:]) / 2
+    grid = net[..., None] - middle
+    price = np.where(grid > 0, buy[..., None], sell[..., None]) + past_cap * (grid > cap[..., None])
+    price = np.where(grid < -export_limit, np.minimum(price, past_export_limit), price)
+    slopes = np.where(middle > 0, (price - wear) * efficiency, price / efficiency)
+    slopes[flows[..., :-1] == flows[..., 1:]] = -BEYOND  # an empty piece keeps the slope before it
+    beyond = np.full((*net.shape, 1), BEYOND)
+    return flows, np.maximum.accumulate(np.concatenate([-beyond, slopes, beyond], axis=2), axis=2)
 
 
 def interpolation(shares: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from unify_cli import Array, Arrays, Instances, View
 from unify_cli.use_cases.ems.features import price_spread, soft
 from unify_cli.use_cases.ems.forecast import Correction, RecentErrors
+from unify_cli.use_cases.ems.forecast_values import interpolation, marginal_values
 from unify_cli.use_cases.ems.inputs import day_mean, real_steps
 from unify_cli.use_cases.ems.plant import Site
 from unify_cli.use_cases.ems.tariff import KWH_PER_MWH
@@ -78,8 +79,6 @@ class PlannedFeatures:
 
     def _forecast_values(self, days: Instances, spread: Array) -> tuple[Array, Array]:
         """[days, steps, caps, ...]: the tranches' mean values over the scenarios, and each scenario's at LEVELS."""
-        from unify_cli.use_cases.ems.forecast_values import interpolation  # brings Numba
-
         plant, known = self.plant, days.known
         edges = (plant.edges() - plant.band[0]) / self.room
         to_levels = interpolation(np.concatenate([(edges[1:] + edges[:-1]) / 2, LEVELS]))
@@ -104,8 +103,6 @@ class PlannedFeatures:
 
     def _values_of(self, days: Instances, error: float, peak: float, edition: int) -> Array:
         """One scenario's values by cell, with tomorrow's prices as guessed (edition 0) or as published (1)."""
-        from unify_cli.use_cases.ems.forecast_values import marginal_values
-
         plant, known = self.plant, days.known
 
         def both_days(today: Array, tomorrow: Array) -> Array:

@@ -156,7 +156,7 @@ def _read(place: finding.Place, name: str, data: CsvData, usual: Column) -> Read
             parts.append(_as_rates(part, name, own, is_energy, data.max_gap_minutes, source))
     repairs = list(dict.fromkeys([*(repair for part in parts for repair in part.repairs), *repairs]))
     resolved = registers[0].form.model_dump(exclude_none=True) | {"column": titles}
-    if len(np.unique(row_units)) == 1:
+    if len(set(row_units.flat)) == 1:
         resolved["unit"] = unit
     return Reading(parts, source, unit, resolved, repairs, issued)
 
@@ -195,9 +195,8 @@ def _values(
 ) -> tuple[Array, Array, list[str]]:
     """[rows, columns] in kW, kWh or per kWh, each cell's unit in the file, and what was repaired."""
     values = table.numbers(columns)
-    row_units = np.column_stack(
-        [units.units_of(table, column, name, own, values[:, at], usual.unit) for at, column in enumerate(columns)]
-    )
+    by_column = [units.units_of(table, each, name, own, values[:, at], usual.unit) for at, each in enumerate(columns)]
+    row_units = np.column_stack(np.broadcast_arrays(*by_column))
     used = set(row_units.flat)
     if name != "level" and used & units.POWER.keys() and used & units.ENERGY.keys():
         raise InputError(f"{source} mixes power and energy. Choose one with data.{name}.where or data.{name}.column.")
@@ -205,11 +204,9 @@ def _values(
         values = table.numbers(columns, alone=True)
 
     repairs = []
-    if np.isnan(values).any():
-        marked = np.isnan(values) & ~table.blank(columns)
-        if marked.any():
-            example = table.cells[:, columns][marked][0].strip()
-            repairs.append(f"took {marked.sum()} cells such as {example!r} as missing")
+    marks = [cell.strip() for cell in table.cells[:, columns][np.isnan(values)] if cell.strip()]
+    if marks:
+        repairs.append(f"took {len(marks)} cells such as {marks[0]!r} as missing")
     coded = plausibility.error_codes(values, name in PRICES)
     if coded.any():
         repairs.append(f"took {coded.sum()} values such as {values[coded][0]:g} as missing")
@@ -217,7 +214,7 @@ def _values(
     if used == {"per_kwh"} and not (own.unit or own.trained_unit or usual.unit):
         plausibility.ask_if_cents(table, name, values, source)
 
-    factors = np.ones(values.shape)
+    factors = np.ones(row_units.shape)
     for unit in used:
         factors[row_units == unit] = units.factor_of(unit)
     return values * factors, row_units, repairs

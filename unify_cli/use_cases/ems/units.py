@@ -60,14 +60,14 @@ def without_units_in_cells(table: Table, column: int) -> Table:
 
 
 def units_of(table: Table, column: int, name: str, own: Column, values: Array, usual: str | None) -> Array:
-    """The unit of each row. `usual` is taken where neither a key nor the file gives one."""
+    """The unit of each row, or one for all. `usual` is taken where neither a key nor the file gives one."""
     choices = ", ".join(_choices(name))
     key = own.unit or own.trained_unit
     keyed = _units_in(key, name) if key else set()
     if key and len(keyed) != 1:
         raise InputError(f"data.{name}.unit={key} is not known. Set data.{name}.unit to one of: {choices}.")
     if own.unit:
-        return np.full(len(values), keyed.pop(), object)
+        return np.array([keyed.pop()], object)
 
     stated = _stated(table, column, name, ~np.isnan(values))
     header = table.names[column]
@@ -78,7 +78,7 @@ def units_of(table: Table, column: int, name: str, own: Column, values: Array, u
     if stated is not None:
         return stated
     if keyed or usual:
-        return np.full(len(values), keyed.pop() if keyed else usual, object)
+        return np.array([keyed.pop() if keyed else usual], object)
     assumed = "per_mwh" if name in PRICES else "kWh"
     raise table.ask(f"{table.path} does not give one unit for {header!r}.", f"data.{name}.unit", fix, assumed, "UNIT")
 
@@ -86,7 +86,7 @@ def units_of(table: Table, column: int, name: str, own: Column, values: Array, u
 def _stated(table: Table, column: int, name: str, present: Array) -> Array | None:
     in_header = _units_in(f"{table.names[column]} {table.units[column]}", name)
     if len(in_header) == 1:
-        return np.full(len(present), in_header.pop(), object)
+        return np.array([in_header.pop()], object)
 
     beside = [index for index, title in enumerate(table.names) if Table.words_in(title) & UNIT_WORDS]
     own = [index for index in beside if table.names[index] == f"unit of {table.names[column]}"]
@@ -101,7 +101,7 @@ def _stated(table: Table, column: int, name: str, present: Array) -> Array | Non
         text = " ".join(row.cells)
         in_details = _units_in(text, name)
         if Table.words_in(row.cells[0]) & UNIT_WORDS and len(in_details) == 1 and not in_header:
-            return np.full(len(present), in_details.pop(), object)
+            return np.array([in_details.pop()], object)
     return None
 
 
