@@ -110,10 +110,10 @@ class StageModel:
         solver = self._solvers["slopes", fixed].compiled
         assert solver is not None
         points = solver.program.points(inputs | _as_fixed(controls or {}))
-        answers = solver.answers(points, keep=True)
+        answers = solver.answers(points, keep=True, duals=True)
         if answers.status.max() > Status.UNPROVED:
             raise Unsupported(f"Training on duals met a stage that is {Status.NAMES[answers.status.max()]}.")
-        slopes = solver.sensitivity.of_optimum(points, answers.sides, answers.x)
+        slopes = solver.sensitivity.of_optimum(answers.sides, answers.reduced, answers.x)
         values = solver.program.outputs.unpack(answers.outputs)
         return solver.program.inputs.unpack(slopes) | {name: values[name] for name in self.plain.controls}
 

@@ -118,6 +118,7 @@ class Program:
     readout: Matrix
     offset: Affine
     derived: Derived | None = None
+    usual: Array = field(default_factory=lambda: np.empty(0))  # a middling value of each of the first inputs
 
     def points(self, inputs: Arrays, checked: bool = True) -> Array:
         """Batch-first inputs, with one row for each problem and the derived inputs filled in.

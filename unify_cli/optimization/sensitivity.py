@@ -70,18 +70,10 @@ class Sensitivity:
                 own[:, index] += program.derived.backward(points, by_derived, place)
         return slopes.layout.unpack(own)
 
-    def of_optimum(self, points: Array, sides: Array, x: Array) -> Array:
+    def of_optimum(self, sides: Array, reduced: Array, x: Array) -> Array:
         """The derivative of a simple program's optimal objective by every input."""
-        program = self.program
-        reduced = self.reduced(points, sides, program.objective(points.T).T)
-        by_bounds = (reduced * (sides == AT_LOWER)) @ program.lower.slope
-        by_bounds += (reduced * (sides == AT_UPPER)) @ program.upper.slope
-        return np.asarray(by_bounds + x @ program.objective.slope)
-
-    def reduced(self, points: Array, sides: Array, by_x: Array) -> Array:
-        """The derivative of `by_x . x` by each non-basic column and row. It is zero for the basic ones."""
-        solved, _, reduced = self._adjoint(points, sides, by_x.T)
-        return np.asarray(reduced.T * ((sides != BASIC) & solved[:, None]))
+        by_numbers = np.hstack([reduced * (sides == AT_LOWER), reduced * (sides == AT_UPPER), x])
+        return np.asarray(self._objective_slopes @ by_numbers.T).T
 
     def _adjoint(self, points: Array, sides: Array, by_x: Array) -> tuple[Array, Array, Array]:
         """Which lanes have a basis, their w, and their g - M' w."""
@@ -111,6 +103,10 @@ class Sensitivity:
             values = self._entries.constant[stacked.data - 1]
         blocks = sparse.csc_array((values, stacked.indices + lane * rows, stacked.indptr), (basic.size, basic.size))
         return splu(blocks, relax=1, panel_size=1)
+
+    @cached_property
+    def _objective_slopes(self) -> Matrix:
+        return Affine.stack(self.program.lower, self.program.upper, self.program.objective).slope.T.tocsr()
 
     @cached_property
     def _multiplied(self) -> Array:

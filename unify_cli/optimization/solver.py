@@ -37,7 +37,7 @@ class ProgramSolver:
         self.sensitivity = Sensitivity(program, self.matrix, self.readout)
         self.simplex = None
         if structure.matrix.shape[0] <= MOST_ROWS:
-            start = program.typical / 2 if reused else None
+            start = np.append(program.usual, program.typical[len(program.usual) :] / 2) if reused else None
             self.simplex = Simplex(self._folded, self.matrix, self.readout, limits.gap, start)
 
     def solve(self, inputs: Arrays, keep_basis: bool = False) -> Decision:
@@ -58,10 +58,10 @@ class ProgramSolver:
         basis: Basis = decision.basis
         return self.sensitivity.backward(self.program.points(inputs), basis, by_outputs, by_cost, wanted)
 
-    def answers(self, points: Array, keep: bool = False) -> Answers:
-        """The same as `solve`, on arrays with one row for each problem."""
+    def answers(self, points: Array, keep: bool = False, duals: bool = False) -> Answers:
+        """The same as `solve`, on arrays with one row for each problem. `duals` need `keep` too."""
         points = np.ascontiguousarray(points, float)
-        answers = blank_answers(self.program, len(points), keep)
+        answers = blank_answers(self.program, len(points), keep, duals)
         if self.simplex is None:
             answers.status[:] = Status.UNSOLVED
         else:
@@ -92,11 +92,14 @@ class ProgramSolver:
         answers.cost[lane] = cost[:-1] @ x + cost[-1]
         if keep:
             answers.x[lane] = x
-            answers.sides[lane] = _sides(structure, objective, lower, upper, x) if status <= Status.UNPROVED else BASIC
+        if keep and status <= Status.UNPROVED:
+            answers.sides[lane], reduced = _basis(structure, objective, lower, upper, x)
+            if answers.reduced.size:
+                answers.reduced[lane] = reduced
 
 
-def _sides(structure: Structure, cost: Array, lower: Array, upper: Array, x: Array) -> Array:
-    """The basis of the LP in which the integers, and the closed side of each pair, are held as they are in `x`."""
+def _basis(structure: Structure, cost: Array, lower: Array, upper: Array, x: Array) -> tuple[Array, Array]:
+    """The sides and reduced costs of the LP in which the integers, and one side of each pair, are held as in `x`."""
     pairs = structure.exclusive
     closed = pairs[np.arange(len(pairs)), x[pairs].argmin(axis=1)]
     held = np.concatenate([structure.integer.nonzero()[0], closed])
@@ -109,7 +112,7 @@ def _sides(structure: Structure, cost: Array, lower: Array, upper: Array, x: Arr
     sides = np.where(at_lower, AT_LOWER, AT_UPPER)
     sides[held] = HELD
     sides[highs.basic()] = BASIC
-    return sides
+    return sides, highs.duals()
 
 
 class Solver:
@@ -147,8 +150,6 @@ class Solver:
 
     def solve(self, cost: Array, lower: Array, upper: Array) -> Solution:
         """The optimum of each problem."""
-        answers = self._solver.answers(self._points(cost, lower, upper), keep=True)
+        points = np.concatenate([cost, lower[self.finite_lower], upper[self.finite_upper]]).T
+        answers = self._solver.answers(points, keep=True)
         return Solution(answers.x.T, answers.status, answers.gap)
-
-    def _points(self, cost: Array, lower: Array, upper: Array) -> Array:
-        return np.concatenate([cost, lower[self.finite_lower], upper[self.finite_upper]]).T

@@ -68,7 +68,11 @@ def merge(paths: list[Path], points: Array, typical: Array) -> Program:
         products=np.array([(target, *pair) for pair, target in products.items()], int).reshape(-1, 3),
     )
     layout, derived = inputs.layout(points)
+    usual = np.zeros((1, layout.size))
+    usual[0, : points.shape[1]] = np.median(points[:: len(points) // 500 + 1], axis=0)
     if derived is not None:
+        derived.fill(usual, checked=False)
+        usual = np.nan_to_num(usual, posinf=0.0, neginf=0.0)
         typical = np.append(typical, abs(derived.extent).max(axis=0))
     return Program(
         structure=structure,
@@ -77,6 +81,7 @@ def merge(paths: list[Path], points: Array, typical: Array) -> Program:
         outputs=first.outputs,
         readout=_matrix(entries["readout"], (first.outputs.size, width)),
         derived=derived,
+        usual=usual[0],
         **{name: _affine(part, layout.size) for name, part in numbers.items()},
     )
 

@@ -15,7 +15,7 @@ from unify_cli.arrays import Array
 
 BASIC, AT_LOWER, AT_UPPER = 0, 1, -1  # a variable's side, which is also the direction in which it can move
 CANCELLED = 1e-13  # a difference this much smaller than its terms is a rounding error
-LISTED_ZERO = 1e-100  # stands for a zero whose place is already in the lists
+LISTED_ZERO, NOT_ZERO = 1e-100, 1e-50  # the first stands for a zero whose place is already in a list
 
 
 class Sparse(NamedTuple):
@@ -93,16 +93,12 @@ def allocate(rows: int, variables: int, entries: int) -> tuple[Inverse, Vertex, 
     return inverse, vertex, scratch
 
 
-def set_entry(inverse: Inverse, row: int, column: int, value: float) -> None:
-    """Write one entry of the inverse, and keep its lists and norms true."""
-    old = inverse.entry[row, column]
-    if old == 0:
-        inverse.in_row[row, inverse.row_count[row]] = column
-        inverse.row_count[row] += 1
-        inverse.in_column[column, inverse.column_count[column]] = row
-        inverse.column_count[column] += 1
-    inverse.entry[row, column] = value
-    inverse.norm[row] += value * value - old * old
+def enlist(inverse: Inverse, row: int, column: int) -> None:
+    """Note that an entry of the inverse is no longer zero."""
+    inverse.in_row[row, inverse.row_count[row]] = column
+    inverse.row_count[row] += 1
+    inverse.in_column[column, inverse.column_count[column]] = row
+    inverse.column_count[column] += 1
 
 
 def restart(inverse: Inverse, vertex: Vertex, first_basic: Array, first_inverse: Sparse) -> None:
@@ -112,15 +108,18 @@ def restart(inverse: Inverse, vertex: Vertex, first_basic: Array, first_inverse:
             inverse.entry[row, inverse.in_row[row, k]] = 0.0
         inverse.row_count[row] = 0
         inverse.column_count[row] = 0
-        inverse.norm[row] = 0.0
     for variable in range(len(vertex.side)):
         vertex.side[variable] = AT_LOWER
         vertex.value[variable] = 0.0
     for row in range(len(first_basic)):
         vertex.basic[row] = first_basic[row]
         vertex.side[first_basic[row]] = BASIC
+        norm = 0.0
         for k in range(first_inverse.start[row], first_inverse.start[row + 1]):
-            set_entry(inverse, row, first_inverse.place[k], first_inverse.value[k])
+            enlist(inverse, row, first_inverse.place[k])
+            inverse.entry[row, first_inverse.place[k]] = first_inverse.value[k]
+            norm += first_inverse.value[k] * first_inverse.value[k]
+        inverse.norm[row] = norm
 
 
 def exchange(columns: Sparse, inverse: Inverse, scratch: Scratch, pivot_row: int, entering: int, pivot: float) -> None:
@@ -138,26 +137,32 @@ def exchange(columns: Sparse, inverse: Inverse, scratch: Scratch, pivot_row: int
             if scratch.by_row[row] == 0:
                 scratch.by_row[row] = LISTED_ZERO
 
-    # One step of Gauss-Jordan elimination.
-    norm = 0.0
+    # One step of Gauss-Jordan elimination, with the entries of the pivot's row packed together.
+    packed, norm = 0, 0.0
     for k in range(inverse.row_count[pivot_row]):
         column = inverse.in_row[pivot_row, k]
-        inverse.entry[pivot_row, column] /= pivot
-        norm += inverse.entry[pivot_row, column] ** 2
+        if abs(inverse.entry[pivot_row, column]) > NOT_ZERO:
+            source = inverse.entry[pivot_row, column] / pivot
+            inverse.entry[pivot_row, column] = source
+            scratch.candidate[packed], scratch.ratio[packed] = column, source
+            packed, norm = packed + 1, norm + source * source
     inverse.norm[pivot_row] = norm
     for i in range(count):
         row = scratch.rows[i]
         factor = scratch.by_row[row]
         scratch.by_row[row] = 0.0
-        if row == pivot_row or abs(factor) < 1e-14 * abs(pivot):
+        if row == pivot_row or abs(factor) < CANCELLED * abs(pivot):
             continue
-        for k in range(inverse.row_count[pivot_row]):
-            column = inverse.in_row[pivot_row, k]
-            source = inverse.entry[pivot_row, column]
-            if abs(source) > 1e-50:
-                old = inverse.entry[row, column]
-                new = old - factor * source
-                set_entry(inverse, row, column, new if abs(new) > CANCELLED * abs(old) else LISTED_ZERO)
+        entries, growth = inverse.entry[row], 0.0
+        for k in range(packed):
+            column = scratch.candidate[k]
+            old = entries[column]
+            if old == 0:
+                enlist(inverse, row, column)
+            new = old - factor * scratch.ratio[k]
+            entries[column] = new if abs(new) > CANCELLED * abs(old) else LISTED_ZERO
+            growth += new * new - old * old
+        inverse.norm[row] += growth
 
 
 def absorb(inverse: Inverse, vertex: Vertex, scratch: Scratch, count: int) -> None:
@@ -166,7 +171,9 @@ def absorb(inverse: Inverse, vertex: Vertex, scratch: Scratch, count: int) -> No
         column = scratch.rows[k]
         excess = scratch.by_row[column]
         scratch.by_row[column] = 0.0
+        if excess == 0:
+            continue
         for i in range(inverse.column_count[column]):
             row = inverse.in_column[column, i]
-            if abs(inverse.entry[row, column]) > 1e-50:
-                vertex.value[vertex.basic[row]] -= inverse.entry[row, column] * excess
+            entry = inverse.entry[row, column]
+            vertex.value[vertex.basic[row]] -= entry * excess if abs(entry) > NOT_ZERO else 0.0

@@ -66,13 +66,14 @@ class Simplex:
         in_rows = np.bincount(pattern.indices, minlength=columns)[integers]
         priority = (1 + in_rows) * (1 + 0.01 * uneven(len(integers)))  # so that rounding never chooses a branch
         pairs = np.ascontiguousarray(program.structure.exclusive, np.uint32)
-        self.discrete = Discrete(integers.astype(np.uint32), 1 / self.scale[integers], priority, pairs)
-        self.work = len(row_of) * (1 + len(integers)) + columns
+        branched = np.union1d(integers, pairs).astype(np.uint32)
+        self.discrete = Discrete(integers.astype(np.uint32), 1 / self.scale[integers], priority, pairs, branched)
+        self.work = (len(row_of) + columns) * (1 + len(integers)) * (1 + rows // 10)
 
         basic, inverse = self._first_basis(pattern, start if is_constant else None)
         pull = tie_break(pattern, program.lower.constant, program.upper.constant) * self.scale[:columns]
         whole_rows = is_constant and _has_whole_rows(pattern, integer)
-        self.shared = Shared(basic.astype(np.uint32), inverse, self.scale, pull, whole_rows, float(gap))
+        self.shared = Shared(basic.astype(np.uint32), inverse, self.scale, 1 / self.scale, pull, whole_rows, float(gap))
         self._idle: list[tuple[Any, ...]] = []  # working arrays that no thread is using
 
     def solve(self, inputs: Array, answers: Answers) -> None:
@@ -83,6 +84,8 @@ class Simplex:
             arrays = self._working_arrays()
         MACHINE.run(len(inputs) * self.work, inputs, answers, *arrays)
         self._idle.append(arrays)
+        if answers.reduced.size:
+            answers.reduced[...] /= self.scale
 
     def _first_basis(self, matrix: Matrix, start: Array | None) -> tuple[Array, Sparse]:
         """A basis and its inverse. A fixed start is nearly as close as the last solve's, and has no history."""
@@ -140,8 +143,8 @@ class Simplex:
         return numbers, self.shared, self.discrete, lp, *allocate(rows, variables, entries + 1), tree
 
 
-def blank_answers(program: Program, lanes: int, keep: bool) -> Answers:
-    """Room for a batch's answers. The solutions themselves and their bases only get room with `keep`."""
+def blank_answers(program: Program, lanes: int, keep: bool, duals: bool) -> Answers:
+    """Room for a batch's answers. Solutions and bases only get room with `keep`, and reduced costs with `duals`."""
     rows, columns = program.structure.matrix.shape
     return Answers(
         status=np.empty(lanes, np.int8),
@@ -150,6 +153,7 @@ def blank_answers(program: Program, lanes: int, keep: bool) -> Answers:
         outputs=np.empty((lanes, program.outputs.size)),
         x=np.empty((lanes if keep else 1, columns)),
         sides=np.zeros((lanes, columns + rows) if keep else (1, 0), np.int8),
+        reduced=np.zeros((lanes, columns + rows) if duals else (1, 0)),
     )
 
 

@@ -19,6 +19,8 @@ from unify_cli.optimization.simplex.basis import (
     AT_LOWER,
     AT_UPPER,
     BASIC,
+    LISTED_ZERO,
+    NOT_ZERO,
     Inverse,
     Lp,
     Scratch,
@@ -29,7 +31,7 @@ from unify_cli.optimization.simplex.basis import (
 
 SOLVED, BARELY_INFEASIBLE, INFEASIBLE, FAILED = 0, 1, 2, 4
 ROUNDS = 5  # of pivoting and checking, before the problem is given up
-PRICED_ROWS = 32  # rows that compete to leave, once one has been found
+PRICED_ROWS = 64  # rows that compete to leave, once one has been found
 SMALLEST_PIVOT = 1e-12  # of the length of the inverse's row
 CLEARLY = 1e4  # tolerances; what is infeasible by less is left to HiGHS to judge
 
@@ -42,15 +44,21 @@ class Tolerances(NamedTuple):
     far: float
 
 
-def optimise(lp: Lp, inverse: Inverse, vertex: Vertex, scratch: Scratch, tolerances: Tolerances) -> int:
-    """Solve the problem from the current basis, and certify the answer."""
-    for _ in range(ROUNDS):
-        priced = price(lp, inverse, vertex, scratch, tolerances)
-        balanced = balance(lp, inverse, vertex, scratch, tolerances.primal)
+def optimise(
+    lp: Lp, inverse: Inverse, vertex: Vertex, scratch: Scratch, tolerances: Tolerances, is_placed: bool
+) -> int:
+    """Solve the problem from the current basis, and certify the answer. A vertex that `is_placed` can pivot at once."""
+    priced = balanced = False
+    for attempt in range(ROUNDS):
+        if attempt > 0 or not is_placed:
+            if not priced:
+                priced = price(lp, inverse, vertex, scratch, tolerances)
+            balanced = balance(lp, inverse, vertex, scratch, tolerances.primal)
         outcome, pivots = iterate(lp, inverse, vertex, scratch, tolerances.primal)
         if outcome != SOLVED:
             return outcome
-        if priced and balanced and pivots == 0:
+        priced &= pivots == 0
+        if priced and balanced:
             return SOLVED
     return FAILED
 
@@ -172,7 +180,7 @@ def pivot_row(
     for i in range(inverse.row_count[row]):
         column = inverse.in_row[row, i]
         weight = inverse.entry[row, column]
-        if abs(weight) > 1e-50:
+        if abs(weight) > NOT_ZERO:
             largest = max(largest, abs(weight))
             for k in range(lp.rows.start[column], lp.rows.start[column + 1]):
                 variable = lp.rows.place[k]
@@ -180,7 +188,7 @@ def pivot_row(
                 scratch.variables[touched] = variable
                 touched += old == 0
                 new = old + weight * lp.rows.value[k]
-                scratch.by_variable[variable] = new if new != 0 else 1e-100
+                scratch.by_variable[variable] = new if new != 0 else LISTED_ZERO
     candidates = 0
     for k in range(touched):
         variable = scratch.variables[k]

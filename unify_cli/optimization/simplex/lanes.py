@@ -11,7 +11,7 @@ import numpy as np
 from unify_cli.arrays import Array
 from unify_cli.optimization.simplex.basis import Inverse, Lp, Scratch, Sparse, Vertex, restart
 from unify_cli.optimization.simplex.dual import FAILED, INFEASIBLE, SOLVED, Tolerances
-from unify_cli.optimization.simplex.search import Discrete, Stops, Tree, search
+from unify_cli.optimization.simplex.search import Best, Discrete, Stops, Tree, search
 
 FEASIBILITY = 1e-9  # of one unit, or of the largest bound where that is smaller
 CROSSING = 5e-7  # likewise: bounds that cross by less count as equal, and an integer's bound as whole
@@ -39,13 +39,14 @@ class Shared(NamedTuple):
     first_basic: Array
     first_inverse: Sparse
     scale: Array  # a variable's value in the stage's own units is this times its value here
+    per_unit: Array  # one over the scale
     tie_break: Array
     whole_rows: bool  # whole bounds would make every variable whole at some optimum
     gap: float
 
 
 class Answers(NamedTuple):
-    """One row for each lane. `x` and `sides` may have a single row, for lanes to share where nobody needs them."""
+    """One row for each lane. The last three may have a single row, for lanes to share where nobody needs them."""
 
     status: Array
     gap: Array
@@ -53,6 +54,7 @@ class Answers(NamedTuple):
     outputs: Array
     x: Array
     sides: Array
+    reduced: Array
 
 
 def solve_lanes(
@@ -73,7 +75,8 @@ def solve_lanes(
         size, possible = set_bounds(numbers, shared, discrete, lp, tree)
         unit = set_costs(numbers, shared, lp, size)
         outcome, gap = INFEASIBLE if finite else FAILED, 0.0
-        x, sides = answers.x[min(lane, len(answers.x) - 1)], answers.sides[min(lane, len(answers.sides) - 1)]
+        row, dual_row = min(lane, len(answers.x) - 1), min(lane, len(answers.reduced) - 1)
+        found = Best(answers.x[row], answers.sides[row], answers.reduced[dual_row])
         if finite and possible:
             tolerances = Tolerances(FEASIBILITY * min(size, 1.0), 1e-10 * unit, FAR * size)
             stops = Stops(1e-6 * unit, 4e-7 * unit, shared.gap)  # uneven, so no round cost lies between two steps
@@ -83,13 +86,13 @@ def solve_lanes(
                     stops = Stops(divisor, 1e-2 * divisor, shared.gap)
             restart(inverse, vertex, shared.first_basic, shared.first_inverse)
             outcome, gap = search(
-                lp, inverse, vertex, scratch, tolerances, discrete, tree, stops, numbers.objective, x, sides
+                lp, inverse, vertex, scratch, tolerances, discrete, tree, stops, numbers.objective, found
             )
         answers.status[lane], answers.gap[lane] = outcome, gap
         if outcome != SOLVED:
-            for column in range(len(x)):
-                x[column] = 0.0
-        answers.cost[lane] = read_out(numbers, shared, discrete, x, answers.outputs[lane])
+            for column in range(len(found.x)):
+                found.x[column] = 0.0
+        answers.cost[lane] = read_out(numbers, shared, discrete, found.x, answers.outputs[lane])
 
 
 def evaluate(numbers: Numbers, inputs: Array) -> bool:
@@ -136,7 +139,7 @@ def set_costs(numbers: Numbers, shared: Shared, lp: Lp, size: float) -> float:
     """Give `lp` the lane's costs, with a tie-break too small to matter. Returns the smallest cost that counts."""
     smallest, largest = np.inf, 0.0
     for column in range(len(numbers.objective)):
-        cost = abs(numbers.objective[column]) / shared.scale[column]
+        cost = abs(numbers.objective[column]) * shared.per_unit[column]
         smallest = min(smallest, cost if cost > 0 else np.inf)
         largest = max(largest, cost)
     unit = max(smallest, 1e-13 * largest) if largest > 0 else 1.0

@@ -17,7 +17,7 @@ from unify_cli.arrays import digest
 from unify_cli.optimization.simplex import basis, dual, lanes, search
 
 PATIENCE = 0.4  # seconds of solving in Python, in the life of a process
-SECONDS_PER_ENTRY = 2e-5  # roughly, for one solve in Python
+SECONDS_PER_ENTRY = 1.5e-5  # roughly, for one solve in Python
 
 
 class Machine:
@@ -29,7 +29,7 @@ class Machine:
         self.lock = threading.Lock()
 
     def run(self, entries: int, *arguments: Any) -> None:
-        """`entries` measures the work: the matrix's entries, times the relaxations that are expected."""
+        """`entries` measures the work: the matrix's entries, times how often each is expected to be visited."""
         if self.compiled is None and self.spent + entries * SECONDS_PER_ENTRY > PATIENCE:
             self.load()
         if self.compiled is not None:

@@ -9,8 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from unify_cli.arrays import Array
-from unify_cli.optimization.simplex.basis import AT_LOWER, BASIC, Inverse, Lp, Scratch, Vertex
-from unify_cli.optimization.simplex.dual import BARELY_INFEASIBLE, FAILED, INFEASIBLE, SOLVED, Tolerances, optimise
+from unify_cli.optimization.simplex.basis import AT_LOWER, AT_UPPER, BASIC, Inverse, Lp, Scratch, Vertex
+from unify_cli.optimization.simplex.dual import (
+    BARELY_INFEASIBLE,
+    FAILED,
+    INFEASIBLE,
+    SOLVED,
+    Tolerances,
+    move,
+    optimise,
+)
 
 HELD = 2  # the side of a variable that a branch holds in place, and not a bound of the problem
 MOST_BROKEN_PAIRS = 6  # each may double the tree, so beyond this HiGHS does better with binaries
@@ -23,6 +31,15 @@ class Discrete(NamedTuple):
     grain: Array  # the size of one whole unit of each, after scaling
     priority: Array
     pairs: Array
+    variables: Array  # all whose bounds a branch may change
+
+
+class Best(NamedTuple):
+    """Where one problem's optimum is written. `sides` and `reduced` are empty where nobody needs them."""
+
+    x: Array
+    sides: Array
+    reduced: Array
 
 
 class Tree(NamedTuple):
@@ -56,14 +73,13 @@ def search(
     tree: Tree,
     stops: Stops,
     objective: Array,
-    best_x: Array,
-    best_side: Array,
+    found: Best,
 ) -> tuple[int, float]:
-    """Write the optimum to `best_x`, and its basis to `best_side` unless that is empty. Returns the outcome and gap."""
+    """Write the optimum to `found`. Returns the outcome, and how far the optimum may lie below what was found."""
     best, failure = np.inf, INFEASIBLE
-    node, nodes, waiting = 0, 1, 0
+    node, nodes, waiting, is_placed = 0, 1, 0, False
     while True:
-        outcome = optimise(lp, inverse, vertex, scratch, tolerances)
+        outcome = optimise(lp, inverse, vertex, scratch, tolerances, is_placed)
         if outcome == BARELY_INFEASIBLE:
             failure = FAILED
         if outcome == SOLVED:
@@ -77,7 +93,7 @@ def search(
                     outcome = FAILED
                 if children == 0:
                     best = bound
-                    record(lp, vertex, tree, best_x, best_side)
+                    record(lp, vertex, tree, found)
                 for _ in range(children):
                     tree.parent[nodes], tree.bound[nodes] = node, bound
                     push(tree, waiting, nodes)
@@ -101,6 +117,21 @@ def search(
             lp.lower[variable] = max(lp.lower[variable], tree.least[ancestor])
             lp.upper[variable] = min(lp.upper[variable], tree.most[ancestor])
             ancestor = tree.parent[ancestor]
+        is_placed = follow_bounds(lp, inverse, vertex, scratch, discrete.variables)
+
+
+def follow_bounds(lp: Lp, inverse: Inverse, vertex: Vertex, scratch: Scratch, variables: Array) -> bool:
+    """Put those of these variables that are not basic at their new bounds. False if one of them has none."""
+    for variable in variables:
+        if vertex.side[variable] != BASIC:
+            is_at_lower = vertex.reduced[variable] >= 0
+            bound = lp.lower[variable] if is_at_lower else lp.upper[variable]
+            if abs(bound) == np.inf:
+                return False
+            vertex.side[variable] = AT_LOWER if is_at_lower else AT_UPPER
+            if bound != vertex.value[variable]:
+                move(lp, inverse, vertex, scratch, 0, variable, bound - vertex.value[variable])
+    return True
 
 
 def branch(
@@ -146,16 +177,18 @@ def branch(
     return 2
 
 
-def record(lp: Lp, vertex: Vertex, tree: Tree, x: Array, sides: Array) -> None:
+def record(lp: Lp, vertex: Vertex, tree: Tree, found: Best) -> None:
     """Keep this vertex as the best solution so far."""
-    for column in range(len(x)):
-        x[column] = min(max(vertex.value[column], lp.lower[column]), lp.upper[column])
-    for variable in range(len(sides)):
+    for column in range(len(found.x)):
+        found.x[column] = min(max(vertex.value[column], lp.lower[column]), lp.upper[column])
+    for variable in range(len(found.sides)):
         side = vertex.side[variable]
         own_bound = tree.lower[variable] if side == AT_LOWER else tree.upper[variable]
         if side != BASIC and vertex.value[variable] != own_bound:
             side = HELD
-        sides[variable] = side
+        found.sides[variable] = side
+    for variable in range(len(found.reduced)):
+        found.reduced[variable] = vertex.reduced[variable]
 
 
 def comes_before(tree: Tree, node: int, other: int) -> bool:
