@@ -13,11 +13,12 @@ Hydra's public `compose` works on one global object, which a user's own Hydra ap
 So this file calls the part below it that builds the defaults list, and `pyproject.toml` keeps Hydra below 1.4.
 """
 
+import json
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -72,19 +73,21 @@ def compose(
     keys: Mapping[str, Any],
     config_dirs: Sequence[Path] = (),
     beneath: Mapping[str, Any] | None = None,
-    skipped: Collection[str] = (),
+    only_given: bool = False,
 ) -> Composed:
     """The config for these dotted keys.
 
     `beneath` holds values, such as those of a saved run, that win over every default and lose to what is given.
-    Defaults named in `skipped` are left out, so that an interpolation in one need not resolve.
+    `only_given` leaves out the defaults, which is quicker, and their interpolations need not resolve.
     """
     with _HYDRA, hydra_errors():
-        repository = _repository(tuple(config_dirs)) if config_dirs else _shipped_repository()
+        # The shipped files are read once. A user's are read each time, as they may be edited between two calls.
+        read = partial(_read, _repository(config_dirs), True) if config_dirs else _read_shipped
         choices, values = _choices_and_values(keys, config_dirs)
         asked = {group for group, option in choices.items() if option}
+        choices["combination"] = []
         for _ in range(MOST_ROUNDS):
-            layers = _read(repository, choices)
+            layers = read(json.dumps(choices))
             named = asked | layers.asked
             given = {key: value for key, value in layers.shared.items() if key.removesuffix(".name") in named}
             given |= _with_names(layers.own, config_dirs) | values
@@ -93,8 +96,8 @@ def compose(
             config = _apply_rules(layers.shared, literal | given, config_dirs)
             # One choice can bring another, so the files are listed again until they stay the same.
             further = choices | _implied_choices(config, layers.chosen)
-            further["combination"] = _matching_combinations(config, config_dirs)
-            if further == {"combination": []} | choices:
+            further["combination"] = [] if only_given else _matching_combinations(config, config_dirs)
+            if further == choices:
                 break
             choices = further
         else:
@@ -103,7 +106,7 @@ def compose(
     functions = {key.removeprefix("use_case."): layers.shared[key] for key in USE_CASE_ONLY if key in layers.shared}
     functions.pop("rules", None)
     needed = {key: value for key, value in config.items() if key not in (*USE_CASE_ONLY, *literal)}
-    needed = {key: value for key, value in needed.items() if key in (*given, "use_case.name") or key not in skipped}
+    needed = {key: value for key, value in needed.items() if key in (*given, "use_case.name") or not only_given}
     resolved = _interpolated(needed, layers.group_defaults | config) | literal
     resolved = {key: value for key, value in resolved.items() if key not in USE_CASE_ONLY}
     return Composed(resolved, {key: resolved[key] for key in given}, functions, layers.hydra)
@@ -135,7 +138,7 @@ def hydra_errors() -> Iterator[None]:
         raise InputError(f"The config cannot be composed: {' '.join(lines[:4])}") from None
 
 
-def _repository(config_dirs: tuple[Path, ...]) -> CachingConfigRepository:
+def _repository(config_dirs: Sequence[Path]) -> CachingConfigRepository:
     """Hydra's view of the folders. A file of the user's wins over a shipped one of the same name."""
     search_path = create_config_search_path(str(CONF))
     for folder in config_dirs:
@@ -145,8 +148,12 @@ def _repository(config_dirs: tuple[Path, ...]) -> CachingConfigRepository:
 
 @cache
 def _shipped_repository() -> CachingConfigRepository:
-    """The shipped files are read once. A user's are read each time, as they may be edited between two calls."""
     return _repository(())
+
+
+@cache
+def _read_shipped(choices: str) -> _Layers:
+    return _read(_shipped_repository(), False, choices)
 
 
 def _choices_and_values(keys: Mapping[str, Any], config_dirs: Sequence[Path]) -> tuple[dict[str, Any], Keys]:
@@ -162,10 +169,13 @@ def _choices_and_values(keys: Mapping[str, Any], config_dirs: Sequence[Path]) ->
     return choices, values
 
 
-def _read(repository: CachingConfigRepository, choices: Mapping[str, Any]) -> _Layers:
-    """Have Hydra list the files for these choices, and sort their values into layers."""
+def _read(repository: CachingConfigRepository, with_hydra: bool, choices: str) -> _Layers:
+    """Have Hydra list the files for these choices, given as JSON, and sort their values into layers.
+
+    `with_hydra` adds Hydra's own groups, from which a user's file may choose a launcher.
+    """
     layers = _Layers()
-    for entry in _defaults_list(repository, choices):
+    for entry in _defaults_list(repository, with_hydra, json.loads(choices)):
         group, _, option = entry.config_path.rpartition("/")
         if group == "hydra/launcher" and option != "basic":
             layers.hydra[group] = option
@@ -195,13 +205,13 @@ def _read(repository: CachingConfigRepository, choices: Mapping[str, Any]) -> _L
     return layers
 
 
-def _defaults_list(repository: CachingConfigRepository, choices: Mapping[str, Any]) -> list[Any]:
+def _defaults_list(repository: CachingConfigRepository, with_hydra: bool, choices: Mapping[str, Any]) -> list[Any]:
     """Hydra's defaults list. A group that no file lists is appended, as `+group=option` would be."""
     appended: set[str] = set()
     while True:
         overrides = [_override(key, option, key in appended) for key, option in choices.items()]
         try:
-            return create_defaults_list(repository, ROOT, overrides, prepend_hydra=True, skip_missing=False).defaults
+            return create_defaults_list(repository, ROOT, overrides, with_hydra, skip_missing=False).defaults
         except HydraException as error:
             unlisted = {key for key in choices.keys() - appended if f"Could not override '{key}'" in str(error)}
             if not unlisted:

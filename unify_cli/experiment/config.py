@@ -121,7 +121,7 @@ def use_case_of(saved: Saved, config_dirs: Sequence[Path] = ()) -> UseCase:
     name = saved.config["use_case"]["name"]
     if name is None:
         raise Unsupported("This policy was trained on a Problem made in Python. Pass that Problem to unify_cli.load.")
-    composed = compose({"use_case": name}, config_dirs, skipped=flatten(saved.config))
+    composed = compose({"use_case": name}, config_dirs, only_given=True)
     return UseCase(name, composed.functions, config_dirs)
 
 
@@ -135,7 +135,7 @@ def _on_top_of(stored: Keys, changes: Keys, config_dirs: Sequence[Path], fixed: 
         if stored.get("data.split") not in get_args(Data.model_fields["split"].annotation):
             stored.pop("data.split", None)  # a use case that has a split of its own makes it when it builds
     changes = {"use_case": stored["use_case.name"]} | changes
-    first = compose(changes, config_dirs, skipped=stored)
+    first = compose(changes, config_dirs, only_given=True)
     for key, value in first.given.items():
         is_fixed = key == "use_case.name" or (group_of(key) in fixed and key != "risk.tail")  # tables show any tail
         if is_fixed and stored.get(key, value) != value:

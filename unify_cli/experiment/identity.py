@@ -113,7 +113,8 @@ def _held_values(things: list[Any]) -> Iterator[Any]:
     visited: dict[int, Any] = {}  # each is kept alive, so that its id stays its own
     while waiting:
         thing = waiting.pop()
-        if thing is None or isinstance(thing, bool | int | float | str | np.generic) or (isinstance(thing, np.ndarray) and not thing.dtype.hasobject):
+        is_numbers = isinstance(thing, np.ndarray) and not thing.dtype.hasobject
+        if thing is None or is_numbers or isinstance(thing, bool | int | float | str | np.generic):
             yield thing
         elif isinstance(thing, set | frozenset):
             yield sorted(repr(entry) for entry in thing if isinstance(entry, int | float | str | tuple))
