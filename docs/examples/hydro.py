@@ -5,7 +5,7 @@ import pulp
 
 from unify_cli import Data, Instances, Problem, Stage, State
 
-CAPACITY, TURBINES, MEAN_INFLOW = np.array([400, 120, 200]), [70, 30, 45], np.array([45, 20, 25])
+CAPACITY, TURBINES, MEAN_INFLOW = np.array([400, 120, 200]), [55, 25, 30], np.array([45, 20, 25])
 THERMAL = [(20, 10), (15, 35), (15, 90), (None, 600)]  # each source's most and its price; the last is a deficit
 DEMAND, MONTHS = 115, 36
 

@@ -55,7 +55,7 @@ def _view_at(results: Results, step: int) -> View:
 
 def _draw(table: pd.DataFrame) -> Any:
     labels = list(table["entry"].unique())
-    columns = min(len(labels), 3 if len(labels) > 4 else 2)
+    columns = min(len(labels), 2 if len(labels) == 4 else 3)
     rows = -(-len(labels) // columns)
     figure, panels = plots.new_figure(rows, 1.0 + 2.3 * rows, max(3.2 * columns, 6.4), columns, squeeze=False)
     for axes, label in zip(panels.flat, labels, strict=False):
