@@ -210,6 +210,22 @@ def samples_at_uneven_times(site):
     return csv(frame.assign(time=times.append(site.end[-1:]).strftime("%Y-%m-%d %H:%M:%S")))
 
 
+def a_column_per_time(site):
+    flows = pd.DataFrame(
+        [site.imported, site.exported], columns=site.start.tz_convert("UTC").map(pd.Timestamp.isoformat)
+    )
+    return csv(pd.DataFrame({"entity_id": ["sensor.import", "sensor.export"], "unit": "kWh"}).join(flows))
+
+
+def units_in_the_registers_names(site):
+    rows = [
+        pd.DataFrame({"Meter": 1001, "Read Value": 4 * kwh, "Read Type": f"Active {name} Interval (kW)"})
+        for name, kwh in (("Import", site.imported), ("Export", site.exported))
+    ]
+    ends = {"Read Date and End Time": site.end.strftime("%d-%m-%Y %H:%M")}
+    return csv(pd.concat([each.assign(**ends) for each in rows]).sort_index(ascending=False, kind="stable"))
+
+
 def no_header(site):
     return csv(site.flows(time=site.start), header=False)
 
@@ -229,7 +245,8 @@ LAYOUTS = [
     details_as_a_table_of_their_own, zone_in_the_details, winter_time_all_year, summer_time_called_cet,
     an_offset_in_the_header, a_row_of_units, units_in_the_cells, one_signed_column, grid_and_pv, pv_asleep_at_night,
     registers_that_take_turns, registers_without_their_zeros, daily_counts, counts_with_faults_newest_first,
-    counts_per_sensor, samples_at_uneven_times, a_workbook_of_dates_and_times,
+    counts_per_sensor, samples_at_uneven_times, a_workbook_of_dates_and_times, a_column_per_time,
+    units_in_the_registers_names,
 ]  # fmt: skip
 
 
@@ -297,6 +314,15 @@ def test_consumption_beside_an_export_is_not_taken_for_the_load():
     Path("site.csv").write_text(csv(pd.DataFrame({"time": site.start} | flows)))
     days = read_at_the_second_try("data.path=site.csv")
     np.testing.assert_allclose(days.instances.outcome["load"].ravel(), site.load, atol=1e-9)
+
+
+def test_a_grid_column_with_the_other_sign_is_noticed():
+    site = Site("2024-06-01")
+    Path("site.csv").write_text(csv(pd.DataFrame({"time": site.start, "Grid (kW)": site.pv - site.load})))
+    with pytest.raises(InputError, match=r"data\.grid_import\.factor=-1"):
+        read("data.path=site.csv")
+    days = read("data.path=site.csv", "data.grid_import.factor=-1")
+    np.testing.assert_allclose(net_load(days), site.load - site.pv, atol=1e-9)
 
 
 def test_a_meters_end_stamps_do_not_shift_the_prices():

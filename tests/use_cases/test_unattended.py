@@ -111,7 +111,7 @@ REFUSALS = {
     "level is needed": (ROWS, []),
     "above plant.capacity_kwh": (ROWS, ["plant.initial_level_kwh=260"]),
     "highest in training": (ROWS.assign(load_kw=ROWS["load_kw"] * 1000), [LEVEL]),
-    "quietest day": (ROWS.assign(load_kw=ROWS["load_kw"] / 1000, pv_kw=ROWS["pv_kw"] / 1000), [LEVEL]),
+    "quietest day": (ROWS.assign(load_kw=ROWS["load_kw"] / 1000), [LEVEL]),
     "data.price.unit": (ROWS.assign(price_per_mwh=ROWS["price_per_mwh"] / 1000), [LEVEL]),
     "too old": (ROWS, [LEVEL, "now=2024-04-09T18:00+02:00"]),
     "days older": (ROWS, [LEVEL, "now=2025-04-09T18:00+02:00"]),

@@ -14,6 +14,7 @@ from unify_cli.reading.rows import Row
 from unify_cli.reading.stamps import has_date
 
 TOP = 60  # rows that are searched
+FEWEST_TIME_COLUMNS = 23  # of a table that has a column for each time
 TOTALS = {"total", "totals", "sum", "summe", "gesamt", "grand_total"}
 IsWanted = Callable[[str], bool]
 
@@ -46,8 +47,10 @@ def find_header(top: list[Row], is_wanted: IsWanted) -> tuple[int | None, Likene
     for index in reversed(range(len(top))):
         cells = [cell[:200] for cell in top[index].cells if cell.strip()]
         dates = sum(map(has_date, cells))
+        if dates >= FEWEST_TIME_COLUMNS:  # the columns of this table are named by their times
+            return index, Likeness(True, values_below, dates, len(cells))
         numbers = sum(map(is_number, cells))
-        wanted = [is_wanted(simplified(cell)) for cell in cells]
+        wanted = [] if dates else [is_wanted(simplified(cell)) for cell in cells]
         # Some names are numbers, such as those of products or meters.
         is_names = not dates and (not numbers or wanted[0] or sum(wanted) > 1)
         if not is_names:

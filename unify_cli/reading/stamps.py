@@ -3,6 +3,7 @@
 import datetime
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,12 @@ class WallClock:
 
 def has_date(text: str) -> bool:
     """Whether a cell begins with a date."""
-    found = _DATE.fullmatch(split_stamp(_COMPACT.sub(_spelt_out, text))[0].strip().lower())
+    return _is_date(split_stamp(_COMPACT.sub(_spelt_out, text))[0])
+
+
+@lru_cache(maxsize=1024)  # the rows of a table's top share a few dates
+def _is_date(text: str) -> bool:
+    found = _DATE.fullmatch(text.strip().lower()) if len(text) <= LONGEST_STAMP else None
     return bool(found and any(_day(found, day_first) is not None for day_first in (True, False)))
 
 

@@ -11,7 +11,7 @@ from pydantic import field_validator
 
 from unify_cli.arrays import Array
 from unify_cli.errors import InputError
-from unify_cli.reading.header import words_in
+from unify_cli.reading.header import FEWEST_TIME_COLUMNS, words_in
 from unify_cli.reading.stamps import DAY, BadStamp, WallClock, has_date, is_numbered_stamp, parse_stamps, split_stamp
 from unify_cli.reading.table import Table, TableFormat
 from unify_cli.reading.zones import localised, offsets_at, zone_of, zones_named
@@ -22,7 +22,6 @@ TIME_WORDS = {"time", "timestamp", "datetime", "date", "datum", "zeit", "uhrzeit
 PERIOD_WORDS = {"hour", "he", "period", "interval", "quarter", "slot", "stunde", "hora", "ora", "uur", "heure"}
 START_WORDS = {"start", "starting", "begin", "beginning", "from", "von", "beginn", "van", "début", "debut", "fra"}
 END_WORDS = {"end", "ending", "ended", "ends", "to", "until", "till", "he", "bis", "ende", "tot", "fin", "til"}
-FEWEST_CLOCK_COLUMNS = 24  # of a table with a row per day
 SAMPLE = 8  # rows that show what a column holds
 
 
@@ -114,9 +113,9 @@ def holds_time(table: Table, column: int) -> bool:
 
 
 def with_a_row_per_interval(table: Table) -> Table:
-    """A table with a row per day and a column per time of day, turned into one with `time` and `value` columns."""
-    clocks = [index for index, name in enumerate(table.names) if _is_clock(name)]
-    if len(clocks) < FEWEST_CLOCK_COLUMNS:
+    """A table with a column for each time, or time of day, turned into one with `time` and `value` columns."""
+    clocks = [index for index, name in enumerate(table.names) if _is_clock(name) or has_date(name)]
+    if len(clocks) < FEWEST_TIME_COLUMNS:
         return table
     others = [index for index in range(len(table.names)) if index not in clocks]
     others = [index for index in others if not words_in(table.names[index]) & {"total", "sum"}]

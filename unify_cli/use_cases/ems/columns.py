@@ -24,6 +24,7 @@ class Column(Stamps):
     where: dict[str, str | tuple[str, ...]] | None = None  # only rows with one of these values in that column
     running_total: bool | None = None  # the column is a meter's count
     unit: str | None = None
+    factor: Annotated[float, Field(ge=-1e6, le=1e6)] | None = None  # on every value, such as -1 for the other sign
     issued_column: str | None = None  # when each row of a forecast was issued
     trained_unit: str | None = None  # a saved run's `unit`, which must not overrule another file's header
 

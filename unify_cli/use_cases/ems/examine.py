@@ -8,40 +8,42 @@ import numpy as np
 from unify_cli import Arrays, Findings, new_figure
 from unify_cli.use_cases.ems.days import Days
 
+MOST_LISTED = 6
+
 
 def examine(days: Days, findings: Findings) -> None:
+    """Add the range of each series, the days with a clock change, and a plot."""
     instances = days.instances
-    rows, steps = instances.every_step()
-    series = {
-        "load": instances.outcome["load"],
-        "pv": instances.outcome["pv"],
-        "price": instances.known["price"] * 1000,
-    }
-    for name, values in series.items():
-        flat, unit = values[rows, steps], "per MWh" if name == "price" else "kW"
-        findings.notes.append(
-            f"{name} runs from {flat.min():,.2f} to {flat.max():,.2f} {unit}, with a mean of {flat.mean():,.2f}."
-        )
+    series = {("load", "kW"): instances.outcome["load"], ("pv", "kW"): instances.outcome["pv"]}
+    if instances.known["price"].any():  # a tariff may need none
+        series["price", "per MWh"] = instances.known["price"] * 1000
+    for (name, unit), values in series.items():
+        flat = values[instances.every_step()]
+        span = f"from {flat.min():,.2f} to {flat.max():,.2f} {unit}"
+        findings.notes.append(f"{name} runs {span}, with a mean of {flat.mean():,.2f}.")
+
     usual = 1440 // days.step_minutes
     odd = [f"{instances.names[row]} ({instances.lengths[row]})" for row in np.flatnonzero(instances.lengths != usual)]
     if odd:
-        listed = ", ".join(odd if len(odd) <= 6 else [*odd[:6], "..."])
+        listed = ", ".join(odd if len(odd) <= MOST_LISTED else [*odd[:MOST_LISTED], "..."])
         findings.notes.append(f"Days without {usual} steps, where the clock changed: {listed}.")
-    findings.figures["data"] = partial(_draw_data, days, series)
+    labelled = {f"{name} ({unit})": values for (name, unit), values in series.items()}
+    findings.figures["data"] = partial(_draw_data, days, labelled)
 
 
 def _draw_data(days: Days, series: Arrays) -> Any:
     """Each series as a map of days by time of day, where a wrong unit, zone or gap stands out."""
-    instances, slots = days.instances, 1440 // days.step_minutes
-    number = np.arange(len(instances)) if instances.position is None else instances.position
-    figure, panels = new_figure(3, 6.5, 8, sharex=True)
-    for axes, (name, values) in zip(panels, series.items(), strict=True):
-        image = np.full((slots, number[-1] + 1), np.nan)
-        image[:, number] = np.take_along_axis(values, instances.steps_by_clock(slots), axis=1).T
-        drawn = axes.imshow(
-            image, aspect="auto", origin="lower", extent=(0, number[-1] + 1, 0, 24), interpolation="nearest"
-        )
-        figure.colorbar(drawn, label={"load": "Load (kW)", "pv": "PV (kW)", "price": "Price (per MWh)"}[name])
+    instances = days.instances
+    slots = 1440 // days.step_minutes
+    day_number = np.arange(len(instances)) if instances.position is None else instances.position
+    width = day_number[-1] + 1
+
+    figure, panels = new_figure(len(series), 6.5, 8, sharex=True)
+    for axes, (label, values) in zip(panels, series.items(), strict=True):
+        image = np.full((slots, width), np.nan)
+        image[:, day_number] = np.take_along_axis(values, instances.steps_by_clock(slots), axis=1).T
+        drawn = axes.imshow(image, aspect="auto", origin="lower", extent=(0, width, 0, 24), interpolation="nearest")
+        figure.colorbar(drawn, label=label)
         axes.set(ylabel="Hour of day", yticks=range(0, 25, 6))
         axes.grid(False)
     panels[0].set(title="The data as it was read; dropped days are white")

@@ -14,34 +14,43 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 class PaperData(DayData):
+    """The `data` keys for the authors' own days."""
+
+    defaults_file = "data/ems/paper"
+
     name: str = "paper"
     dir: Location
-    equal_are_copies: bool = True  # the authors' file repeats its days
-    split: Literal["random", "chronological", "per-instance"] = "random"  # of the days outside the test rows
-    noise: Noise | None = None  # type: ignore[assignment]  # by default 0.01, and none on the test days
+    split: Literal["random", "chronological", "per-instance"]
+    noise: Noise | None  # type: ignore[assignment]
 
 
 def read_paper(data: PaperData) -> Days:
+    """The authors' days. Their test rows are the test days, and the other days are split as `data` says."""
     if not data.dir.is_dir():
         raise InputError(f"data.dir={data.dir} is not a folder. Point it at data/ems in the authors' repository.")
     table = Table(data.dir / "Dataset10k.csv", TableFormat(), lambda name: name in ("pv_kw", "load_kw"))
-    pv, load = (_profiles(table, table.find(name, "It has")) for name in ("PV(kW)", "Load(kW)"))
-    price, shift = _vector(data.dir / "gmePrices.npy"), _vector(data.dir / "optShift.npy")
+    pv_column, load_column = table.find("PV(kW)", "It has"), table.find("Load(kW)", "It has")
+    pv, load = _profiles(table, pv_column), _profiles(table, load_column)
+    price = _vector(data.dir / "gmePrices.npy")
+    shift = _vector(data.dir / "optShift.npy")
     test_rows = _test_rows(data.dir / "instance_indexes.csv", len(load))
 
     # The file repeats its days: keep each once, besides the test rows.
-    _, first = np.unique(pd.factorize(table.cells[:, -1] + table.cells[:, -2])[0], return_index=True)
-    rows = np.concatenate([test_rows, first])
+    is_repeat = pd.Series(table.cells[:, pv_column] + table.cells[:, load_column], dtype=object).duplicated()
+    rows = np.concatenate([test_rows, np.flatnonzero(~is_repeat)])
     known = {"price": np.tile(price, (len(rows), 1)), "load_forecast": load[rows] + shift, "pv_forecast": pv[rows]}
     instances = Instances(known | {"weekday": np.zeros((len(rows), 1))}, steps=STEPS, names=rows)
     split = Split.of(instances, data, held_out=np.arange(len(rows)) < len(test_rows))
+
     rng = np.random.default_rng(data.seed)
-    noises = (PAPER_NOISE, PAPER_NOISE, 0.0) if data.noise is None else (data.noise,) * 3
-    split = Split(*(realised(part, noise, rng) for part, noise in zip(vars(split).values(), noises, strict=True)))
-    return Days(split.train, split=split)
+    noise = PAPER_NOISE if data.noise is None else data.noise
+    train, validation = realised(split.train, noise, rng), realised(split.validation, noise, rng)
+    test = realised(split.test, data.noise or 0.0, rng)
+    return Days(train, split=Split(train, validation, test))
 
 
 def _profiles(table: Table, column: int) -> Array:
+    """[rows, steps], from cells that each hold a day in brackets."""
     codes, texts = pd.factorize(table.cells[:, column])
     profiles = np.full((len(texts), STEPS), np.nan)
     for index, text in enumerate(texts):

@@ -58,14 +58,29 @@ def refuse_negative_pv(pv: Array, load: Array, source: str) -> None:
     lowest = np.nanmin(pv, initial=0)
     allowed = max(LARGEST_DRAW, np.nanmax(pv, initial=0), 0.2 * np.nanmax(abs(load), initial=0))
     if -lowest > allowed:
-        raise InputError(f"{source} goes down to {lowest:g} kW. Give PV's production as positive numbers.")
+        raise InputError(
+            f"{source} goes down to {lowest:g} kW. Give PV's production as positive numbers, or set data.pv.factor=-1."
+        )
+
+
+def refuse_reversed_load(timeline: "Timeline", name: str, own: Column, source: str) -> None:
+    """Loggers differ on which direction is positive. Few sites give power away on most nights."""
+    net = timeline.values[name]
+    at_night = net[(timeline.clock * timeline.step < 4 * 60) & ~np.isnan(net)]
+    is_local = timeline.offset.any()  # on UTC's clock, the night may be anywhere
+    if own.factor is None and len(at_night) and (at_night < 0).mean() > 0.8 and (is_local or np.nanmax(net) <= 0):
+        raise InputError(
+            f"By {source}, the site gives power away on most nights. If its sign is the other way round, set "
+            f"data.{name}.factor=-1, and otherwise data.{name}.factor=1."
+        )
 
 
 def seen_in(timeline: "Timeline", dates: Array) -> dict[str, float]:
     """The extremes of these whole days, against which later readings are checked."""
     rows = dates - timeline.date[0]
     flows = timeline.by_day(_flows(timeline))[rows]
-    seen = {"highest_kw": np.nanmax(flows), "quietest_day_kw": np.nanmean(flows, axis=1).min()}
+    loads = timeline.by_day(abs(timeline.values["load"]))[rows]
+    seen = {"highest_kw": np.nanmax(flows), "quietest_day_kw": np.nanmean(loads, axis=1).min()}
     for name in PRICES:
         if name in timeline.values:
             dearest = np.nanmax(abs(timeline.by_day(timeline.values[name])[rows]), axis=1)
@@ -88,10 +103,11 @@ def refuse_foreign_readings(timeline: "Timeline", end: int, seen: Mapping[str, f
             f"A reading at {timeline.stamp(step)} is {flows[step]:,.0f} kW, and the site's highest in training was "
             f"{seen['highest_kw']:,.3g} kW. Check the file and its units, or train again if the site has changed."
         )
-    recent = flows[last_day][~np.isnan(flows[last_day])]
+    recent = abs(timeline.values["load"][last_day])
+    recent = recent[~np.isnan(recent)]
     if len(recent) * timeline.step >= 12 * 60 and recent.mean() < seen["quietest_day_kw"] / FAR_BELOW:
         raise InputError(
-            f"The last day's readings average {recent.mean():.3g} kW, and the site's quietest day in training "
+            f"The last day's load averages {recent.mean():.3g} kW, and the site's quietest day in training "
             f"{seen['quietest_day_kw']:,.3g} kW. Check the file and its units, or train again if the site has changed."
         )
     if not is_far.any():

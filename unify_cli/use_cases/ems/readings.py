@@ -217,7 +217,7 @@ def _values(
     factors = np.ones(row_units.shape)
     for unit in used:
         factors[row_units == unit] = units.factor_of(unit)
-    return values * factors, row_units, repairs
+    return values * factors * (1 if own.factor is None else own.factor), row_units, repairs
 
 
 def _as_rates(part: Series, name: str, own: Column, is_energy: bool, longest_gap: int, source: str) -> Series:

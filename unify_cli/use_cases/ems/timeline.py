@@ -78,6 +78,9 @@ def on_a_timeline(readings: dict[str, Reading], data: CsvData, span: tuple[float
     _derive_load_and_pv(timeline, data)
     if "pv" in readings:
         plausibility.refuse_negative_pv(values["pv"], values["load"], readings["pv"].source)
+    if span is None:  # a running battery may well export at night
+        meter = "load" if "load" in readings else "grid_import"
+        plausibility.refuse_reversed_load(timeline, meter, data.series(meter), readings[meter].source)
     if site_zone(readings, data) is None:
         hours = " and ".join(f"UTC{minutes / 60:+g}" for minutes in np.unique(timeline.offset))
         timeline.notes.append(

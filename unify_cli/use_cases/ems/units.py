@@ -69,7 +69,7 @@ def units_of(table: Table, column: int, name: str, own: Column, values: Array, u
     if own.unit:
         return np.array([keyed.pop()], object)
 
-    stated = _stated(table, column, name, ~np.isnan(values))
+    stated = _stated(table, column, name, ~np.isnan(values), list(own.where or ()))
     header = table.names[column]
     fix = f"Set KEY to one of: {choices}."
     if stated is not None and keyed and set(stated) != keyed:
@@ -83,14 +83,15 @@ def units_of(table: Table, column: int, name: str, own: Column, values: Array, u
     raise table.ask(f"{table.path} does not give one unit for {header!r}.", f"data.{name}.unit", fix, assumed, "UNIT")
 
 
-def _stated(table: Table, column: int, name: str, present: Array) -> Array | None:
+def _stated(table: Table, column: int, name: str, present: Array, registers: list[str]) -> Array | None:
+    """The units that the file gives. `registers` are the columns that choose the rows, and may name a unit too."""
     in_header = _units_in(f"{table.names[column]} {table.units[column]}", name)
     if len(in_header) == 1:
         return np.array([in_header.pop()], object)
 
     beside = [index for index, title in enumerate(table.names) if Table.words_in(title) & UNIT_WORDS]
     own = [index for index in beside if table.names[index] == f"unit of {table.names[column]}"]
-    for index in own or beside:
+    for index in own or [*beside, *(table.matching(title)[0] for title in registers)]:
         codes, texts = pd.factorize(table.cells[:, index])
         found = [_units_in(text, name) for text in texts]
         units = np.array([min(units) if len(units) == 1 else "" for units in found], object)[codes]
