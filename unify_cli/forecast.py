@@ -17,6 +17,7 @@ import numpy as np
 from unify_cli.arrays import Array, Arrays
 from unify_cli.instances import Instances
 
+TAIL = 0.02  # an outcome's range is widened by the spread of this share of its most extreme values
 SIGNIFICANT = 3.0  # standard errors; a weaker persistence is taken for noise
 QUIET = 0.1  # of the mean variance; it keeps a miss at a quiet step, such as PV at dawn, from counting for too much
 
@@ -92,6 +93,12 @@ class Forecaster:
         miss = (outcome[:, None] - futures[:, :, 0]) / _yardstick(spread)[clock[:, :1]]
         effect = persistence[lags] * spread[clock]
         return np.maximum(futures + miss[:, :, None] * effect[:, None], fitted[f"least:{name}"])
+
+
+def outcome_range(outcome: Array) -> Array:
+    """The least and the most that each entry of a training outcome may be, [2, ...]. A new one may pass those seen."""
+    least, low, high, most = np.quantile(outcome.astype(float), [0, TAIL, 1 - TAIL, 1], axis=(0, 1))
+    return np.array([np.maximum(2 * least - low, np.where(least >= 0, 0.0, -np.inf)), 2 * most - high])
 
 
 def _design(instances: Instances, horizon: int) -> Array:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -117,8 +117,17 @@ def at_step(values: Array, rows: Array, step: Array) -> Array:
     return values[rows, step if values.shape[1] > 1 else 0 * step]
 
 
+class Reachable(NamedTuple):
+    """What keeps a problem's final bounds within reach, for each instance and step."""
+
+    limits: Array  # [instances, steps, directions]; see final_bounds.py
+    steps_left: Array  # after this one, in the instance's run
+
+
 class View:
     """What may be seen at one step of a batch of instances: never a later or a hidden outcome."""
+
+    reachable: Reachable | None = None  # set by a problem that has final bounds
 
     def __init__(
         self,

@@ -52,3 +52,5 @@ class State:
     worth: Any = 0.0  # of each unit that is left at the end
     value: FromView | None = None  # a rough value per unit now, which makes rewards less noisy
     learn: Value | bool | None = None  # whether its value is learnt; by default, in a problem with no `virtual`
+    final_low: Any = -np.inf  # bounds on its value after the last step, which every method must keep
+    final_high: Any = np.inf

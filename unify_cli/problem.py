@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays, Layout
-from unify_cli.errors import InputError
+from unify_cli.errors import InputError, Unsupported
 from unify_cli.extensions import Extensions
+from unify_cli.final_bounds import FinalBounds, check_final_bounds
 from unify_cli.forecast import Forecaster
 from unify_cli.instances import Instances, View, at_step
 from unify_cli.optimization.compiler import CompiledStage
 from unify_cli.optimization.highs import Limits
 from unify_cli.optimization.model import StageModel
+from unify_cli.optimization.reachable import LIMITS
 from unify_cli.optimization.stage import NEXT, Stage
 from unify_cli.parameters import FromView, State, Value, Virtual
 from unify_cli.split import Data, Split
@@ -43,6 +45,7 @@ class Problem(Extensions):
     unseen: Sequence[str] = ()  # outcomes that arrive after the step's controls are fixed
     discount: float = 1.0  # per step
     network: Callable[[int, int], Any] | None = None  # (inputs, outputs) -> torch.nn.Module
+    failure_cost: float | None = None  # of an episode that ends at a step with no feasible decision or recourse
 
     def __post_init__(self) -> None:
         self.parts = list(vars(self.data).values()) if isinstance(self.data, Split) else [self.data]
@@ -80,16 +83,21 @@ class Problem(Extensions):
     @cached_property
     def guided(self) -> CompiledStage:
         """The stage with its virtual parameters as inputs."""
-        return self._compile(self.stage, self.inputs)
+        return self._compile(self.stage, self.inputs, self.final_bounds)
 
     @cached_property
     def plain(self) -> CompiledStage:
         """The stage with every virtual parameter that has a neutral value set to it."""
-        neutral = self.neutral()
-        if not neutral:
-            return self.guided
-        others = [name for name in self.inputs if name not in neutral]
-        return self._compile(lambda **inputs: self.stage(**inputs, **neutral), others)
+        return self._compile_plain(self.final_bounds) if self.neutral() else self.guided
+
+    @cached_property
+    def final_bounds(self) -> FinalBounds | None:
+        """The limits that keep the states' final bounds within reach, if they have any."""
+        if not any(np.isfinite(end).any() for s in self.state.values() for end in (s.final_low, s.final_high)):
+            return None
+        if self.stand_ins:
+            raise Unsupported(f"A final bound cannot be kept with a stand-in. List {self.stand_ins[0]} in unseen.")
+        return FinalBounds(self._compile_plain(None), self.state, self.split.train, self.hidden)
 
     def neutral(self) -> Arrays:
         """The neutral value of each virtual parameter that has one."""
@@ -114,11 +122,17 @@ class Problem(Extensions):
 
     def view(self, instances: Instances, rows: Array, step: Array, state: Arrays) -> View:
         """What a policy can see of these instances at this step."""
-        return View(instances, self.revealed, rows, step, state, self.unseen)
+        view = View(instances, self.revealed, rows, step, state, self.unseen)
+        if self.final_bounds:
+            view.reachable = self.final_bounds.of(instances)
+        return view
 
     def stage_inputs(self, view: View) -> Arrays:
         """The stage's inputs that are known before the controls are chosen."""
-        return {name: view[name] for name in self.visible}
+        inputs = {name: view[name] for name in self.visible}
+        if self.final_bounds:
+            inputs[LIMITS] = self.final_bounds.now(view, inputs)
+        return inputs
 
     def _stand_in(self, name: str) -> Virtual:
         """With no state, all that can be learnt is what to plan for in place of an unseen outcome."""
@@ -144,7 +158,12 @@ class Problem(Extensions):
         typed = self.example.known | self.example.outcome | initial
         return frozenset(name for name, values in typed.items() if values.dtype.kind in "biu")
 
-    def _compile(self, function: Callable[..., Stage], inputs: list[str]) -> CompiledStage:
+    def _compile_plain(self, final: FinalBounds | None) -> CompiledStage:
+        neutral = self.neutral()
+        others = [name for name in self.inputs if name not in neutral]
+        return self._compile(lambda **inputs: self.stage(**inputs, **neutral), others, final)
+
+    def _compile(self, function: Callable[..., Stage], inputs: list[str], final: FinalBounds | None) -> CompiledStage:
         ranges = {name: self._range(name) for name in inputs}
         data = self.example.known | self.example.outcome
         example = {name: values[0, 0].astype(float) for name, values in data.items()}
@@ -152,6 +171,8 @@ class Problem(Extensions):
         example |= {name: sum(ranges[name]) / 2 for name in inputs if name not in example}
         example = {name: np.asarray(example[name]) for name in inputs}
         rows = {name: self._rows(name) for name in inputs if name in data}
+        if final is not None:
+            function, ranges[LIMITS], example[LIMITS] = final.added_to(function), final.range, final.open
         stage = CompiledStage(function, ranges, example, self._whole, rows, list(self.example.known), self.revealed)
         shapes = stage.example.outputs.shapes
         given = {name.removeprefix(NEXT): shape for name, shape in shapes.items() if name.startswith(NEXT)}
@@ -220,6 +241,9 @@ class Problem(Extensions):
         for name, state in self.state.items():
             if np.any(np.greater(state.low, state.high)):
                 raise InputError(f"The state {name} has its low above its high.")
+            check_final_bounds(name, state)
+        if self.failure_cost is not None and not np.isfinite(self.failure_cost):
+            raise InputError(f"failure_cost={self.failure_cost} is not valid: it must be a finite number.")
         for name in [*self.inputs, *self.state]:
             if name not in given or name not in self.inputs:
                 raise InputError(

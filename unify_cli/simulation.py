@@ -14,6 +14,7 @@ from unify_cli.errors import InfeasibleStage, InputError
 from unify_cli.instances import Instances, View, at_step
 from unify_cli.optimization.highs import Limits, Status
 from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.optimization.repair import repaired
 from unify_cli.optimization.stage import NEXT
 from unify_cli.problem import Problem
 
@@ -49,6 +50,12 @@ class Rollout:
     train_seconds: float = 0.0
     notes: list[str] = field(default_factory=list)  # the policy's
     figures: dict[str, float] = field(default_factory=dict)
+    priced: Array | None = None  # the episodes that failed and paid the problem's `failure_cost`
+
+    @property
+    def has_failed(self) -> Array:
+        """The episodes that failed, whether at a price or not."""
+        return self.failed if self.priced is None else self.failed | self.priced
 
     @property
     def failed(self) -> Array:
@@ -60,14 +67,17 @@ class Rollout:
             np.concatenate([getattr(p, name) for p in parts]) for name in ("cost", "unproved", "gap")
         )
         steps = {name: np.concatenate([part.steps[name] for part in parts]) for name in parts[0].steps}
-        return Rollout(cost, unproved, gap, steps, sum(part.seconds for part in parts))
+        priced = np.concatenate([part.has_failed & ~part.failed for part in parts])
+        return Rollout(cost, unproved, gap, steps, sum(part.seconds for part in parts), priced=priced)
 
 
 def carry_out(
     problem: Problem, model: StageModel, instances: Instances, view: View, decision: Decision, may_fail: bool = False
 ) -> tuple[Decision, Array, Arrays]:
     """Meet a decision with the outcome: the settled decision, its discounted real cost and the next state."""
-    if not may_fail and decision.status.max() > Status.UNPROVED:
+    # The worst status that the episode can go on from, or end at.
+    allowed = Status.UNPROVED if problem.failure_cost is None else Status.INFEASIBLE
+    if not may_fail and decision.status.max() > allowed:
         refuse(problem, instances, view, decision.status, decision.virtual)
     has_model = model.plain.example.has_model
     if decision.cost is None or (problem.hidden and has_model and (problem.cost is None or problem.state)):
@@ -76,8 +86,14 @@ def carry_out(
             settled = decision.recourse(hidden)
         else:
             controls = {name: decision.values[name] for name in model.plain.controls if name in decision.values}
-            settled = model.settle(problem.stage_inputs(view) | hidden, controls)
-        if not may_fail and settled.status.max() > Status.UNPROVED:
+            seen = problem.stage_inputs(view)
+            if problem.final_bounds and not may_fail:  # a rule knows nothing of the limits that keep them in reach
+                controls = repaired(model, seen, controls, problem.final_bounds.unseen_ends)
+            settled = model.settle(seen | hidden, controls)
+        if problem.final_bounds:
+            ended_as = {name: settled.values[NEXT + name] for name in problem.state}
+            settled.status[problem.final_bounds.missed(view, ended_as)] = Status.INFEASIBLE
+        if not may_fail and settled.status.max() > allowed:
             refuse(problem, instances, view, settled.status, hidden, "with the chosen controls fixed")
         status = np.maximum(settled.status, decision.status)
         decision = replace(settled, status=status, gap=settled.gap + decision.gap, virtual=decision.virtual)
@@ -93,6 +109,10 @@ def carry_out(
             cost = cost + (used * declared.worth).reshape(len(view), -1).sum(axis=1)
     if problem.discount < 1:
         cost = cost * problem.discount**view.step
+    if problem.failure_cost is not None:
+        failed = decision.status > Status.UNPROVED
+        cost = np.where(failed, problem.failure_cost, cost)
+        state = {name: np.where(failed, view.state[name].T, values.T).T for name, values in state.items()}
     return decision, cost, state
 
 
@@ -117,6 +137,8 @@ def refuse(problem: Problem, instances: Instances, view: View, status: Array, gi
     inputs = take(problem.stage_inputs(view) | given, lane)
     stage = next((s for s in (problem.guided, problem.plain) if set(s.ranges) <= set(inputs)), None)
     what = Status.NAMES[status[lane]]
+    if problem.final_bounds and view.reachable and view.reachable.steps_left[view.rows[lane], view.step[lane]] == 0:
+        how = f"{how} and the final bounds to meet" if how else "with the final bounds to meet"
     raise InfeasibleStage(
         f"The stage is {what} at instance {instances.names[view.rows[lane]]}, step {view.step[lane]} {how}".strip()
         + ".",
@@ -139,7 +161,8 @@ def rollout(
         policy = problem.deploy(policy)
     decide = policy.start(model, instances if policy.clairvoyant else instances.without_outcome())
     count = len(instances)
-    result = Rollout(np.zeros(count), np.zeros(count, int), np.zeros(count))
+    priced = np.zeros(count, bool)
+    result = Rollout(np.zeros(count), np.zeros(count, int), np.zeros(count), priced=priced)
     continues = np.append(instances.follows[1:], False)
     rows = (~instances.follows).nonzero()[0]
     step, state = np.full(len(rows), first_step), problem.initial_state(len(rows))
@@ -149,7 +172,10 @@ def rollout(
         view = problem.view(instances, rows, step, state)
         decision, cost, state = carry_out(problem, model, instances, view, decide(view), policy.may_fail)
         failed = decision.status > Status.UNPROVED
-        result.cost[rows] += np.where(failed, np.nan, cost)
+        if problem.failure_cost is None:
+            cost = np.where(failed, np.nan, cost)
+        result.cost[rows] += cost
+        priced[rows] |= failed & ~np.isnan(cost)
         result.unproved[rows] += decision.status == Status.UNPROVED
         result.gap[rows] += decision.gap
         if record:

@@ -71,11 +71,11 @@ def snapshot(stage: Stage) -> Snapshot:
     named = {**stage.controls, **{NEXT + name: value for name, value in stage.next_state.items()}, **stage.report}
     shapes, outputs = {}, []
     for name, value in named.items():
-        shapes[name], entries = _flattened(name, value)
+        shapes[name], entries = flattened(name, value)
         outputs += entries
     objective = 0 if model is None or model.objective is None else model.objective
     cost = objective * (1 if model is None else model.sense) if stage.cost is None else stage.cost
-    if _flattened("cost", cost)[0]:
+    if flattened("cost", cost)[0]:
         raise InputError("The stage's cost must be one expression or number, not a list.")
     constraints = [] if model is None else model.constraints()
     terms = [_terms(expression) for expression in (objective, cost, *outputs, *constraints)]
@@ -136,7 +136,8 @@ def _terms(expression: Any) -> Terms:
     return [], float(expression)
 
 
-def _flattened(name: str, value: Any) -> tuple[tuple[int, ...], list[Any]]:
+def flattened(name: str, value: Any) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape of a value that a stage returns, and its entries in order."""
     # NumPy would take a PuLP expression, which has a length, for a sequence.
     if isinstance(value, np.ndarray):
         return value.shape, list(value.flat)
@@ -146,7 +147,7 @@ def _flattened(name: str, value: Any) -> tuple[tuple[int, ...], list[Any]]:
         raise InputError(f"The stage's {name} must be a PuLP expression, a number or a list of them.")
     if all(isinstance(part, SCALARS) for part in value):
         return (len(value),), list(value)
-    parts = [_flattened(name, part) for part in value]
+    parts = [flattened(name, part) for part in value]
     if len({shape for shape, _ in parts}) > 1:
         raise InputError(f"The lists in the stage's {name} differ in length.")
     return (len(parts), *parts[0][0]), [entry for _, flat in parts for entry in flat]

@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal
 
 import numpy as np
@@ -62,7 +63,7 @@ class Context:
         """The value of a unit of each state that is left at the end, in that state's shape."""
         return {name: np.zeros(np.shape(state.initial)) + state.worth for name, state in self.problem.state.items()}
 
-    @property
+    @cached_property
     def virtual_limits(self) -> list[str]:
         """The virtual parameters that move the stage's constraints, and so change which decisions are possible."""
         names = list(self.problem.neutral())

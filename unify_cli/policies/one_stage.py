@@ -48,7 +48,10 @@ class OneStagePlanner(Planner):
             forecast = self.in_whole_units(name, mean, steps_axis=1)[:, 0]
             is_whole = name in problem.stand_ins and problem.virtual[name].integer
             inputs[name] = np.rint(forecast) if is_whole else forecast
-        return model.solve_plain(inputs)
+        decision = model.solve_plain(inputs)
+        if problem.unseen:
+            decision.values |= self.guarded(model, problem.stage_inputs(view), decision)
+        return decision
 
     def _on_scenarios(self, instances: Instances, view: View) -> Decision:
         seen = self.problem.stage_inputs(view)

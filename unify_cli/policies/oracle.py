@@ -18,6 +18,7 @@ from unify_cli.optimization.chain import Chain
 from unify_cli.optimization.exclusive import solve_lazily
 from unify_cli.optimization.highs import Solution, Status
 from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.optimization.reachable import LIMITS
 from unify_cli.policies.context import Context
 from unify_cli.simulation import Decide, Policy, Rollout
 
@@ -51,6 +52,8 @@ class Oracle(Policy):
             rows = run[rows]
             plan = self._plan(block, instances, rows, steps)
             x[rows, steps] = plan.x.reshape(len(rows), block.columns)
+            if plan.status[0] == Status.INFEASIBLE:
+                status[run] = Status.INFEASIBLE
             status[run[-1], 0], gap[run[-1], 0] = plan.status[0], plan.gap[0]
 
         def replay(view: View) -> Decision:
@@ -62,7 +65,12 @@ class Oracle(Policy):
 
     def _inputs(self, instances: Instances, rows: Array, steps: Array) -> Arrays:
         data = instances.known | instances.outcome
-        return {name: at_step(data[name], rows, steps) for name in self.problem.inputs if name in data}
+        inputs = {name: at_step(data[name], rows, steps) for name in self.problem.inputs if name in data}
+        if self.problem.final_bounds:
+            is_last_instance = np.append(~instances.follows[1:], True)
+            is_end = is_last_instance[rows] & (steps + 1 == instances.lengths[rows])
+            inputs[LIMITS] = self.problem.final_bounds.in_hindsight(np.where(is_end, 0, 1))
+        return inputs
 
     def _plan(self, block: Block, instances: Instances, rows: Array, steps: Array) -> Solution:
         """The optimum over these steps, which follow one another."""
@@ -72,7 +80,8 @@ class Oracle(Policy):
         chain.load(points[None], initial, block.worth)
         limits = self.context.limits.scaled(min(len(np.unique(rows)), MOST_TIME_LIMITS))
         plan = solve_lazily(chain.structure, chain.cost, chain.lower, chain.upper, limits)
-        if plan.status[0] > Status.UNPROVED:
+        is_priced = plan.status[0] == Status.INFEASIBLE and self.problem.failure_cost is not None
+        if plan.status[0] > Status.UNPROVED and not is_priced:
             what = Status.NAMES[plan.status[0]]
             raise InfeasibleStage(f"The oracle's model of instance {instances.names[rows[0]]} is {what}.")
         return plan
@@ -99,6 +108,8 @@ def check_bound(instances: Instances, rollouts: Mapping[str, Rollout]) -> None:
         for run in instances.runs():
             if run[-1] >= covered:
                 break
+            if (result.has_failed[run] | oracle.has_failed[run]).any():
+                continue
             cost = result.cost[run].sum()
             bound = (oracle.cost[run] - oracle.gap[run]).sum()
             tolerance = TOLERANCE * (turnovers[name][run].sum() + usual_turnover) + 1e-12

@@ -4,7 +4,10 @@ import numpy as np
 
 from unify_cli.arrays import Array, Arrays
 from unify_cli.errors import Unsupported
+from unify_cli.forecast import outcome_range
 from unify_cli.instances import Instances
+from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.optimization.repair import repaired
 from unify_cli.policies.context import Context
 from unify_cli.simulation import Policy
 
@@ -25,6 +28,12 @@ class Planner(Policy):
     def fit(self) -> None:
         """Fit the problem's forecaster."""
         self.fitted = self.context.forecast() | self._units()
+        self.fit_ranges()
+
+    def fit_ranges(self) -> None:
+        """Note how far each unseen outcome may go."""
+        for name in set(self.problem.hidden) - set(self.problem.stand_ins):
+            self.fitted[f"range:{name}"] = outcome_range(self.problem.split.train.outcome[name])
 
     def futures(self, instance: Instances) -> Arrays:
         """One instance's uncertain inputs as they are expected before it begins, [futures, steps, ...]."""
@@ -46,6 +55,15 @@ class Planner(Policy):
         divisor = np.where(unit > 0, unit, 1.0)
         counted = np.rint(np.cumsum(futures / divisor, axis=steps_axis))
         return np.where(unit > 0, np.diff(counted, axis=steps_axis, prepend=0) * unit, futures)
+
+    def guarded(self, model: StageModel, inputs: Arrays, decision: Decision) -> Arrays:
+        """The decision's controls, moved if need be so that they leave a recourse for any unseen outcome in range."""
+        controls = {name: decision.values[name] for name in model.plain.controls}
+        ends = {name: self.fitted.get(f"range:{name}") for name in self.problem.hidden}
+        ranges = {name: values for name, values in ends.items() if values is not None}
+        if len(ranges) < len(ends) or self.context.virtual_limits:
+            return controls
+        return repaired(model, inputs, controls, ranges)
 
     def refuse_past(self, size: int, largest: int) -> None:
         """Refuse more scenarios than fit into `largest` variables and constraints, where one takes `size`."""

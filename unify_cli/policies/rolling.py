@@ -14,6 +14,7 @@ from unify_cli.arrays import Array, Arrays
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.highs import Solution
 from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.optimization.reachable import LIMITS
 from unify_cli.optimization.replanning import Replanning
 from unify_cli.policies.context import Context
 from unify_cli.policies.planner import Planner
@@ -98,7 +99,7 @@ class RollingPlanner(Planner):
             ]
             planned = block.decision(points[:, 0, 0], _joined(first_steps), lambda lane: plans[lane].afresh())
             if has_hidden:
-                planned = self._with_recourse(view, planned, plans)
+                planned = self._with_recourse(model, view, planned, plans)
 
             def marginal_value() -> Arrays:
                 return block.states.unpack(np.array([plan.marginal_value() for plan in plans]))
@@ -125,6 +126,9 @@ class RollingPlanner(Planner):
         futures = max((values.shape[1] for values in ahead.values()), default=1)
         shape = len(view), futures, steps
         inputs = {name: values[:, :, :steps] for name, values in ahead.items()}
+        if self.problem.final_bounds and view.reachable:
+            steps_left = view.reachable.steps_left[view.rows, view.step, None] - np.arange(steps)
+            inputs[LIMITS] = self.problem.final_bounds.in_hindsight(steps_left)[:, None]
         for name, now in self.problem.stage_inputs(view).items():
             if name not in view.state:
                 inputs[name] = np.broadcast_to(inputs.get(name, now[:, None, None]), shape + now.shape[1:]).astype(
@@ -133,13 +137,14 @@ class RollingPlanner(Planner):
                 inputs[name][:, :, 0] = now[:, None]
         return self.block.points(inputs, shape)
 
-    def _with_recourse(self, view: View, planned: Decision, plans: list[Replanning]) -> Decision:
+    def _with_recourse(self, model: StageModel, view: View, planned: Decision, plans: list[Replanning]) -> Decision:
         """The planned controls, with the function that completes them once the hidden outcomes are known."""
-        block = self.block
+        block, seen = self.block, self.problem.stage_inputs(view)
+        planned.values |= self.guarded(model, seen, planned)
         controls = block.program.outputs.pack(planned.values, len(view))[:, block.control_outputs]
 
         def recourse(outcomes: Arrays) -> Decision:
-            points = block.points(self.problem.stage_inputs(view) | outcomes, (len(view),))
+            points = block.points(seen | outcomes, (len(view),))
             steps = [plan.recourse(points[lane], controls[lane]) for lane, plan in enumerate(plans)]
             complete = block.decision(points, _joined(steps), lambda lane: plans[lane].afresh())
             # The second solve holds the controls only to within rounding.

@@ -16,22 +16,24 @@ from unify_cli.instances import Instances, View, at_step
 from unify_cli.optimization.cuts import CutModel, Cuts
 from unify_cli.optimization.highs import Solution, Status
 from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.optimization.reachable import LIMITS
 from unify_cli.optimization.sddp import Scenarios, Sddp
 from unify_cli.policies.context import Context, SddpSettings
-from unify_cli.simulation import Decide, Policy
+from unify_cli.policies.planner import Planner
+from unify_cli.simulation import Decide
 
 FEWEST_ITERATIONS = 100  # before a bound that has stopped rising ends the search
 STALLED = 2e-4  # the bound's relative rise over the latter half of the iterations
 FEWEST_SEEN = 8  # scenarios of what is seen, beside those of unseen outcomes
 
 
-class SddpPolicy(Policy):
+class SddpPolicy(Planner):
     """Decides by the stage with SDDP's cuts on the next state."""
 
     chunk = 250
 
     def __init__(self, context: Context) -> None:
-        self.context, self.problem = context, context.problem
+        super().__init__(context, "sddp", scenarios=None)
         self.settings = context.sddp or SddpSettings.default()
         problem = self.problem
         context.require_linear_cost("sddp")
@@ -51,6 +53,7 @@ class SddpPolicy(Policy):
     def fit(self) -> None:
         """Iterate until the budget is spent, or the bound has stopped rising."""
         started = time.thread_time()
+        self.fit_ranges()
         block, problem, settings = self.block, self.problem, self.settings
         train = problem.split.train
         scenarios = [self._scenarios(train, step) for step in range(train.horizon)]
@@ -83,6 +86,7 @@ class SddpPolicy(Policy):
             planned = self._decide(step, points[:, None] + scenarios.hidden, scenarios.hidden_chances, None)
             if not problem.hidden:
                 return planned
+            planned.values |= self.guarded(model, seen, planned)
             controls = block.program.outputs.pack(planned.values, len(view))[:, block.control_outputs]
 
             def recourse(outcomes: Arrays) -> Decision:
@@ -124,11 +128,13 @@ class SddpPolicy(Policy):
 
         def points(names: list[str]) -> Array:
             inputs = {name: at_step(data[name], rows, np.full(len(rows), step)) for name in names if name in data}
+            if problem.final_bounds and LIMITS in names:
+                inputs[LIMITS] = problem.final_bounds.in_hindsight(np.array([train.horizon - 1 - step]))
             return self.block.points(inputs, (len(rows),))
 
         hidden, hidden_chances = _representatives(points(problem.hidden), settings.unseen_scenarios)
         most_seen = min(settings.scenarios, max(settings.scenarios // len(hidden), FEWEST_SEEN))
-        seen, seen_chances = _representatives(points(problem.visible), most_seen)
+        seen, seen_chances = _representatives(points([*problem.visible, LIMITS]), most_seen)
         return Scenarios(seen, seen_chances, hidden, hidden_chances)
 
     def _of_states(self, side: str) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays, digest
+from unify_cli.forecast import outcome_range
 from unify_cli.optimization.highs import Status
 from unify_cli.optimization.model import Decision, StageModel
 from unify_cli.optimization.program import Program
@@ -18,7 +19,6 @@ from unify_cli.problem import Problem
 
 INNER = "inner:"  # prefix of the inputs and outputs that the package adds to a stage
 LOW, HIGH, TYPICAL = "unseen:low:", "unseen:high:", "unseen:typical:"
-TAIL = 0.02  # an outcome's range is widened by the spread of this share of its most extreme values
 
 
 def outcome_ranges(problem: Problem) -> Arrays:
@@ -26,9 +26,7 @@ def outcome_ranges(problem: Problem) -> Arrays:
     ranges = {}
     for name in set(problem.hidden) - set(problem.stand_ins):
         values = problem.split.train.outcome[name].astype(float)
-        least, low, high, most = np.quantile(values, [0, TAIL, 1 - TAIL, 1], axis=(0, 1))
-        ranges[LOW + name] = np.maximum(2 * least - low, np.where(least >= 0, 0.0, -np.inf))
-        ranges[HIGH + name] = 2 * most - high
+        ranges[LOW + name], ranges[HIGH + name] = outcome_range(values)
         ranges[TYPICAL + name] = values.mean(axis=(0, 1))
     return ranges
 

@@ -33,6 +33,8 @@ class Tuning(Planner):
             raise Unsupported(f"tuning takes each step for one LP, but {problem.hidden[0]} is unseen until it is over.")
         if problem.learnt:
             raise Unsupported("tuning sets virtual costs that the stage declares, and this problem learns values.")
+        if problem.final_bounds:
+            raise Unsupported("tuning cannot serve a bound on a final state.")
         if problem.carries_over:
             raise Unsupported("tuning plans each instance from the initial state, so it cannot serve carry-over.")
         program = problem.guided.require_program("tuning")

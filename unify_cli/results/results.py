@@ -66,6 +66,8 @@ class Results:
         self.figures: dict[str, Draw] = {"cost_by_method": partial(plots.cost_by_method, self)}
         if not problem.one_stage:
             self.figures["trajectories"] = partial(draw_trajectories, self)
+        if problem.failure_cost is not None:
+            self.add_column("failure_rate", lambda name: float(rollouts[name].has_failed.mean()), after="failed")
         self._compare_on_fewest()
         self._note_unproved()
         self._add_what_methods_found()
@@ -116,7 +118,7 @@ class Results:
                 "method": method,
                 "instance": self.instances.names[: len(result.cost)],
                 "cost": self.cost(method),
-                "feasible": ~result.failed,
+                "feasible": ~result.has_failed,
                 "unproved": result.unproved,
             }
         )
@@ -130,6 +132,7 @@ class Results:
             "method": method,
             "instances": len(cost),
             **compare(cost, oracle),
+            "failed": int(result.has_failed.sum()),
             "train_seconds": result.train_seconds,
             "decide_ms": 1000 * result.seconds / len(cost),
             "unproved": int(result.unproved.sum()),

@@ -123,6 +123,8 @@ class BatchEnv:
         if self.reward.delayed:
             self._unpaid += reward
             reward = np.where(ended, self._unpaid, 0.0)
+        if self.problem.failure_cost is not None:
+            return reward, ended
         if self.reward.failure:
             reward[failed] = -self.reward.failure / self.scale
         else:
@@ -136,7 +138,8 @@ class BatchEnv:
         decision, cost, state = carry_out(self.problem, self.model, self.instances, view, decision, mode.may_fail)
         failed = decision.status > Status.UNPROVED
         ended = failed | (view.step + 1 == view.steps)
-        self.cost += np.where(self._ended | failed, 0.0, cost)
+        is_priced = self.problem.failure_cost is not None
+        self.cost += np.where(self._ended | (failed & (not is_priced)), 0.0, cost)
         self._ended |= ended
         if ended.any():
             for name, values in state.items():
@@ -146,6 +149,9 @@ class BatchEnv:
         if self.reward.shaped:
             value_after = np.where(ended, 0.0, self._potential(self.view))
             cost = cost - self._idle_cost[view.rows, view.step] + self._potential(view) - value_after
+            if is_priced and failed.any():  # the idle cost of the steps that it forgoes must count all the same
+                later = np.arange(self.instances.horizon) > view.step[failed, None]
+                cost[failed] -= (self._idle_cost[view.rows[failed]] * later).sum(axis=1)
         return cost, failed, ended
 
     def _potential(self, view: View) -> Array:
