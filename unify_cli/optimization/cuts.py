@@ -71,6 +71,17 @@ class Step:
         self.numbers = Affine.stack(self.program.cost, self.program.lower, self.program.upper)
         self.bounds_slope = fastest(sparse.csr_array(Affine.stack(self.program.lower, self.program.upper).slope.T))
         self.fixed_cost_slope = self.program.cost.slope[[-1]].toarray()[0]
+        self._matrices: dict[int, sparse.csr_array] = {}
+
+    def matrix(self, copies: int) -> sparse.csr_array:
+        """The rows of so many copies of the step, and then those that give them the same controls."""
+        if copies not in self._matrices:
+            each_copy = sparse.kron(sparse.eye_array(copies), self.program.structure.matrix, format="csr")
+            others_less_first = sparse.csr_array(np.eye(copies)[1:] - np.eye(copies)[:1])
+            controls = sparse.eye_array(self.columns.size, format="csr")[self.columns.slices["controls"]]
+            shared = sparse.kron(others_less_first, controls, format="csr")
+            self._matrices[copies] = sparse.vstack([each_copy, shared], format="csr")
+        return self._matrices[copies]
 
     def _program(self, controls: int) -> Program:
         block, program = self.block, self.block.program
@@ -122,12 +133,8 @@ class CutModel:
     def __init__(self, step: Step, cuts: Cuts, weights: Array) -> None:
         self.step, self.cuts, self.weights = step, cuts, weights
         self.copies, self.width = len(weights), step.columns.size
-        each_copy = sparse.kron(sparse.eye_array(self.copies), step.program.structure.matrix, format="csr")
-        others_less_first = sparse.csr_array(np.eye(self.copies)[1:] - np.eye(self.copies)[:1])
-        controls = sparse.eye_array(self.width, format="csr")[step.columns.slices["controls"]]
-        shared = sparse.kron(others_less_first, controls, format="csr")
-        self.highs = Highs(sparse.vstack([each_copy, shared], format="csr"), presolve="off")
-        self._shared = np.zeros(shared.shape[0])
+        self.highs = Highs(step.matrix(self.copies), presolve="off")
+        self._shared = np.zeros((self.copies - 1) * step.columns.shapes["controls"][0])
         self._cut_columns = step.columns.indices(["y", "theta"])
         # For each row of a cut in the LP: its copy, its cut, and the last solve at which it was binding.
         self._copy, self._cut, self._last_binding = (np.empty(0, int) for _ in range(3))

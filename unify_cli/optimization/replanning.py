@@ -3,7 +3,7 @@
 This is model predictive control, and with several futures its two-stage stochastic form. The futures must agree
 on whatever is decided before they can be told apart:
 
-- When nothing is hidden, that is the whole first step. They share its controls and its next state.
+- When nothing is hidden, that is the whole first step. They share its next state.
 - With hidden outcomes, they share the controls alone. Once the outcomes are known, the chain is solved again with
   those controls fixed, so that the recourse too is chosen with the later steps in mind.
 
@@ -81,7 +81,9 @@ class _Ring:
     def __init__(self, block: Block, futures: int, slots: int, has_hidden: bool) -> None:
         self.block, self.first, self.steps = block, 0, 0
         self.chain = Chain(block, futures, slots, ring=True)
-        controls = len(block.control_outputs)
+        # In a certain step, futures with the same next state pay the same anyway, unless one breaks an exclusive pair.
+        shares_controls = has_hidden or len(block.program.structure.exclusive) > 0
+        controls = len(block.control_outputs) if shares_controls else 0
         self.ties = Layout(
             {
                 "same_state": (futures - 1, slots, block.states.size),  # each other future's, less the first one's
@@ -91,7 +93,7 @@ class _Ring:
         )
         key = ("ring", futures, slots, has_hidden)
         if key not in block.matrices:
-            block.matrices[key] = self._matrix(has_hidden)
+            block.matrices[key] = self._matrix(has_hidden, controls)
         self.highs = Highs(block.matrices[key], presolve="off")
 
     def suits(self, futures: int, steps: int) -> bool:
@@ -167,7 +169,7 @@ class _Ring:
         used = (self.first + np.arange(self.steps)) % self.chain.slots
         for tie in bounds.values():
             tie[:, used] = infinity
-        offsets = numbers["controls"][:, 0]
+        offsets = numbers["controls"][:, 0, : bounds["same_controls"].shape[2]]
         bounds["same_controls"][:, self.first] = offsets[0] - offsets[1:]
         if certain:
             bounds["same_state"][:, self.first] = 0.0
@@ -175,7 +177,7 @@ class _Ring:
             bounds["fixed_controls"][:, self.first] = controls - offsets[0]
         return flat
 
-    def _matrix(self, has_hidden: bool) -> sparse.csr_array:
+    def _matrix(self, has_hidden: bool, controls: int) -> sparse.csr_array:
         """The chain's rows, and then the ties in the order of `self.ties`."""
         chain, block = self.chain, self.block
         each_future = np.eye(chain.futures)
@@ -186,7 +188,7 @@ class _Ring:
             in_each_slot = sparse.kron(sparse.eye_array(chain.slots), readout, format="csr")
             return sparse.kron(sparse.csr_array(futures), in_each_slot, format="csr")
 
-        ties = [tie(others_less_first, block.next_readout), tie(others_less_first, block.control_readout)]
+        ties = [tie(others_less_first, block.next_readout), tie(others_less_first, block.control_readout[:controls])]
         if has_hidden:
             ties.append(tie(first_future, block.control_readout))
         return sparse.vstack([chain.structure.matrix, *ties], format="csr")

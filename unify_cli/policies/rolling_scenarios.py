@@ -6,7 +6,7 @@ from unify_cli.arrays import Arrays
 from unify_cli.policies.context import Context
 from unify_cli.policies.rolling import RollingPlanner, size_of_a_future
 
-FEWEST_SCENARIOS, MOST_SCENARIOS = 4, 30
+FEWEST_SCENARIOS, MOST_SCENARIOS = 4, 20
 USUAL_SIZE = 70_000  # variables and constraints of a plan
 USUAL_INTEGERS = 160  # of a plan; those of later steps are relaxed
 FEWEST_WHOLE_STEPS = 2
