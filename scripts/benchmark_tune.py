@@ -17,12 +17,13 @@ from pathlib import Path
 import numpy as np
 import optuna
 
+from unify_cli.experiment.composition import ConfigDirs
 from unify_cli.experiment.experiment import prepare
 from unify_cli.experiment.identity import Identity
 from unify_cli.experiment.search import Search
 from unify_cli.experiment.space import numeric
 
-EXAMPLES = Path(__file__).resolve().parent.parent / "docs" / "examples"
+EXAMPLES = ConfigDirs([Path(__file__).resolve().parent.parent / "docs" / "examples"])
 PILOT_TRIALS, PILOT_SEED, PILOT_SHARE = 60, 100, 0.05
 MOST_TRIALS = 80  # a search that has not succeeded by then counts with the time that it took
 
@@ -59,9 +60,9 @@ def trials(kind: type[Search], problem: dict, seed: int):
     """The validation cost of each trial that finishes, with the processor time until then."""
     keys = problem["keys"] | problem["poor"] | {"seed": seed}
     space = {key: numeric(key, text) for key, text in problem["space"].items()}
-    task = Identity.of(prepare(keys, [EXAMPLES])).task
+    task = Identity.of(prepare(keys, EXAMPLES)).task
     with tempfile.TemporaryDirectory() as folder:
-        search = kind(keys, space, Path(folder), task, seed, kind is Search, [EXAMPLES])
+        search = kind(keys, space, Path(folder), task, seed, kind is Search, EXAMPLES)
         if kind is Search:
             search.study().enqueue_trial(problem["poor"])  # as the command does
         started = time.process_time()

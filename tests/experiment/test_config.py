@@ -214,3 +214,9 @@ output_dir: grid
     write({"experiment/grid.yaml": grid})
     assert "2 of 2 jobs are finished" in unify("train", "experiment=grid", "--config-dir=conf", "plots=false")
     assert len(list(Path("grid").glob("ems-pto-*"))) == 2
+
+
+def test_the_next_call_sees_an_edited_file():
+    for weeks in (20, 24):
+        write({"own.py": OWN, "use_case/own.yaml": f"build: own.py:build\nrules:\n  - set: {{data.weeks: {weeks}}}"})
+        assert unify_cli.train("own", config_dir="conf", trainer="idle").config["data"]["weeks"] == weeks

@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import summary
+from helpers import store_problem, summary
 from scipy import stats
 
-from unify_cli import interval
+from unify_cli import Results, interval
 from unify_cli.results import tables
 from unify_cli.results.search_plot import importance_of
 from unify_cli.results.statistics import Paired, blocks_of
+from unify_cli.simulation import Rollout
 
 CHAINED = """
 import numpy as np
@@ -99,3 +100,15 @@ def test_importance_finds_the_key_that_decides():
     by_rate = importance_of(trials.assign(validation_cost=abs(trials["rate"] - 0.5)), ["rate", "model"])
     assert by_model["model"] == pytest.approx(1) and by_model["rate"] < 0.2
     assert by_rate["rate"] > 0.5 and by_rate["model"] < 0.2
+
+
+def test_a_baseline_with_few_instances_is_compared_on_those_and_is_not_the_best():
+    def scored(costs):
+        return Rollout(np.array(costs, float), np.zeros(len(costs), int), np.zeros(len(costs)))
+
+    own = np.arange(15.0)  # its mean is 7
+    rollouts = {"own": scored(own), "slow": scored(own[:2] - 1), "rule": scored(own + 3)}
+    results = Results(store_problem(), "own", rollouts, list(rollouts))
+    results.conclude()
+    assert list(results.summary["above_policy"][1:]) == [-1, 3]
+    assert "The best baseline is rule" in results.notes[-1]

@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from unify_cli.errors import InputError
-from unify_cli.experiment.composition import hydra_errors, options
+from unify_cli.experiment.composition import ConfigDirs, hydra_errors, options
 from unify_cli.experiment.keys import Keys, flatten
 
 # A key that ends in one of these holds text, even where that looks like a number, as the folder `2024` does.
@@ -28,7 +28,7 @@ class Arguments:
         self.line = shlex.join(["unify", command, *words])
         self.sweep = False
         self.prints_config = False
-        self.config_dirs: list[Path] = []
+        self.config_dirs = ConfigDirs()
         self.pairs: dict[str, str] = {}
         self.launching: dict[str, str] = {}  # Hydra's own keys, which only a sweep uses
         remaining = iter(words)
@@ -37,7 +37,7 @@ class Arguments:
             if word in ("-m", "--multirun", "hydra.mode=MULTIRUN") and command == "train":
                 self.sweep = True
             elif key in ("--config-dir", "-cd"):
-                self.config_dirs.append(_folder(value or next(remaining, "")))
+                self.config_dirs = ConfigDirs([*self.config_dirs, _folder(value or next(remaining, ""))])
             elif key in ("--cfg", "-c") and command in ("train", "check", "evaluate"):
                 if (value or next(remaining, "")) != "job":
                     raise InputError("--cfg prints the config of the job. Give it as `--cfg job`.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from threadpoolctl import threadpool_limits
 
 from unify_cli.errors import InputError, Unsupported
+from unify_cli.experiment.composition import ConfigDirs
 from unify_cli.experiment.config import resolve_saved, use_case_of
 from unify_cli.experiment.experiment import Experiment, prepare
 from unify_cli.experiment.fitting import fit
@@ -46,11 +47,12 @@ def load(
     """A saved policy or a run folder. A file holds no code, so pass the Problem unless it has a use case's name."""
     saved = Saved.read(Path(path))
     changes = flatten(keys)
+    folders = _folders(config_dir)
     if problem is None:
-        use_case_of(saved, _folders(config_dir))  # refuses a policy that has none
+        use_case_of(saved, folders)  # refuses a policy that has none
     else:
         changes["use_case"] = None
-    return Trained(saved, resolve_saved(saved, changes, _folders(config_dir)), problem, changes)
+    return Trained(saved, resolve_saved(saved, changes, folders), problem, changes)
 
 
 def make_env(
@@ -81,10 +83,10 @@ def _prepare(problem: Problem | str | None, config_dir: str | Path | None, keys:
     return prepare(named | flatten(keys), _folders(config_dir))
 
 
-def _folders(config_dir: str | Path | None) -> list[Path]:
+def _folders(config_dir: str | Path | None) -> ConfigDirs:
     if config_dir is None:
-        return []
+        return ConfigDirs()
     folder = Path(config_dir).expanduser().resolve()
     if not folder.is_dir():
         raise InputError(f"config_dir={folder} is not a folder.")
-    return [folder]
+    return ConfigDirs([folder])

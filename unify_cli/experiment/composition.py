@@ -15,10 +15,11 @@ So this file calls the part below it that builds the defaults list, and `pyproje
 
 import json
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -45,6 +46,16 @@ NAMED = [group.name for group in CONF.iterdir() if group.name not in (*UNNAMED, 
 USE_CASE_ONLY = ("use_case.build", "use_case.decide", "use_case.rebuild", "use_case.size", "use_case.rules")
 MOST_ROUNDS = 10
 _HYDRA = threading.Lock()  # its registries are not made for threads
+
+
+class ConfigDirs(tuple[Path, ...]):
+    """A user's config folders, for one command or call. Their files are read once for each such object.
+
+    So a search does not read them for every trial, and the next call from a notebook sees what was edited.
+    """
+
+    def __init__(self, folders: Iterable[Path] = ()) -> None:
+        self.reading = uuid.uuid4()
 
 
 @dataclass
@@ -80,14 +91,14 @@ def compose(
     `beneath` holds values, such as those of a saved run, that win over every default and lose to what is given.
     `only_given` leaves out the defaults, which is quicker, and their interpolations need not resolve.
     """
+    folders = config_dirs if isinstance(config_dirs, ConfigDirs) else ConfigDirs(config_dirs)
+    reading = folders.reading if folders else None
     with _HYDRA, hydra_errors():
-        # The shipped files are read once. A user's are read each time, as they may be edited between two calls.
-        read = partial(_read, _repository(config_dirs), True) if config_dirs else _read_shipped
         choices, values = _choices_and_values(keys, config_dirs)
         asked = {group for group, option in choices.items() if option}
         choices["combination"] = []
         for _ in range(MOST_ROUNDS):
-            layers = read(json.dumps(choices))
+            layers = _read(folders, reading, json.dumps(choices))
             named = asked | layers.asked
             given = {key: value for key, value in layers.shared.items() if key.removesuffix(".name") in named}
             given |= _with_names(layers.own, config_dirs) | values
@@ -138,22 +149,13 @@ def hydra_errors() -> Iterator[None]:
         raise InputError(f"The config cannot be composed: {' '.join(lines[:4])}") from None
 
 
-def _repository(config_dirs: Sequence[Path]) -> CachingConfigRepository:
+@lru_cache(maxsize=8)
+def _repository(config_dirs: ConfigDirs, reading: uuid.UUID | None) -> CachingConfigRepository:
     """Hydra's view of the folders. A file of the user's wins over a shipped one of the same name."""
     search_path = create_config_search_path(str(CONF))
     for folder in config_dirs:
         search_path.prepend("user", f"file://{folder}")
     return CachingConfigRepository(ConfigRepository(search_path))
-
-
-@cache
-def _shipped_repository() -> CachingConfigRepository:
-    return _repository(())
-
-
-@cache
-def _read_shipped(choices: str) -> _Layers:
-    return _read(_shipped_repository(), False, choices)
 
 
 def _choices_and_values(keys: Mapping[str, Any], config_dirs: Sequence[Path]) -> tuple[dict[str, Any], Keys]:
@@ -169,11 +171,11 @@ def _choices_and_values(keys: Mapping[str, Any], config_dirs: Sequence[Path]) ->
     return choices, values
 
 
-def _read(repository: CachingConfigRepository, with_hydra: bool, choices: str) -> _Layers:
-    """Have Hydra list the files for these choices, given as JSON, and sort their values into layers.
-
-    `with_hydra` adds Hydra's own groups, from which a user's file may choose a launcher.
-    """
+@lru_cache(maxsize=256)
+def _read(config_dirs: ConfigDirs, reading: uuid.UUID | None, choices: str) -> _Layers:
+    """Have Hydra list the files for these choices, given as JSON, and sort their values into layers."""
+    repository = _repository(config_dirs, reading)
+    with_hydra = bool(config_dirs)  # a user's file may choose from Hydra's own groups, such as its launchers
     layers = _Layers()
     for entry in _defaults_list(repository, with_hydra, json.loads(choices)):
         group, _, option = entry.config_path.rpartition("/")

@@ -2,7 +2,7 @@
 
 Optuna draws each trial's settings with the tree-structured Parzen estimator (Bergstra, Bardenet, Bengio and Kégl,
 "Algorithms for hyper-parameter optimization", 2011). It prunes by asynchronous successive halving (Li and others,
-"A system for massively parallel hyperparameter tuning", 2020): at each of a few shares of its budget, a trial goes on
+"A system for massively parallel hyperparameter tuning", 2020): at two shares of its budget, a trial goes on
 only if its best validation cost so far is among the best third of those that got as far.
 
 The study is a journal file in the output folder. Every worker reads and appends to it, and a later call goes on
@@ -38,7 +38,8 @@ from unify_cli.training.watching import with_tensorboard
 
 JOURNAL = "trials.journal"
 RANDOM_TRIALS = 6  # before the estimator takes over
-FIRST_RUNG = 8  # percent of a trial's budget; the next are at 24 and 72
+FIRST_RUNG = 8  # percent of a trial's budget; the next is at 24
+LAST_PRUNING = 50  # percent: later, stopping saves little, and near the end chance decides who is ahead
 KEPT_AT_A_RUNG = 3  # one in so many
 
 # The problem that this process built last. Trials with the same data keep it, with its split and compiled stage.
@@ -136,7 +137,7 @@ class Search:
                 # Trials that have not yet beaten their common start are told apart by where they are now.
                 behind = checkpoint.validation_cost - best if checkpoint.failure_rate == 0 else 0.0
                 trial.report(best + 1e-9 * behind, percent)
-                if percent < 100 and trial.should_prune():
+                if percent <= LAST_PRUNING and trial.should_prune():
                     raise optuna.TrialPruned
 
         usual = self.folder / "tensorboard"

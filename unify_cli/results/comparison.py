@@ -152,6 +152,7 @@ def _row(setting: Setting, task: int, seeds_of_task: set[int]) -> dict[str, Any]
         return row
 
     own = pd.concat([run.summary.loc[[method]] for run in runs]).select_dtypes("number")
+    own = own.drop(columns=["above_policy", "margin"], errors="ignore")  # the paired differences below say the same
     for metric in own:
         # A column that comes with an interval of its own must not get a second one.
         has_own_interval = f"{metric}_low" in own or metric.endswith(("_low", "_high"))

@@ -17,6 +17,7 @@ from unify_cli.risk import Risk
 from unify_cli.simulation import Rollout
 
 Draw = Callable[[], Any]  # makes a matplotlib figure
+ENOUGH_INSTANCES = 10  # for a baseline to be called the best
 PRINTED = ("method", "instances", "mean_cost", "tail_cost", "ratio", "gap", "failed", "train_seconds", "decide_ms")
 
 
@@ -68,7 +69,7 @@ class Results:
             self.figures["trajectories"] = partial(draw_trajectories, self)
         if problem.failure_cost is not None:
             self.add_column("failure_rate", lambda name: float(rollouts[name].has_failed.mean()), after="failed")
-        self._compare_on_fewest()
+        self._compare_with_tuning()
         self._note_unproved()
         self._add_what_methods_found()
 
@@ -90,16 +91,25 @@ class Results:
         return paired([costs], method, baseline, self.blocks)
 
     def best_rival(self) -> str | None:
-        """The baseline that does best against the policy, among those that fail least often."""
-        failures = {name: float(self.rollouts[name].failed.mean()) for name in self.rivals}
+        """The baseline that does best against the policy, among those that fail least often.
+
+        One that had time for only a few instances counts only if no other was scored on more.
+        """
+        enough = min(ENOUGH_INSTANCES, len(self.instances))
+
+        def rank(each: Paired) -> tuple[bool, float, float]:
+            result = self.rollouts[each.baseline]
+            return len(result.cost) < enough, float(result.failed.mean()), -each.mean
+
         comparisons = [self.paired(self.method, name) for name in self.rivals]
-        ranked = [(failures[each.baseline], -each.mean, each.baseline) for each in comparisons if each.count]
-        return min(ranked, key=lambda entry: entry[:2])[2] if ranked else None
+        comparisons = [each for each in comparisons if each.count]
+        return min(comparisons, key=rank).baseline if comparisons else None
 
     def conclude(self) -> None:
         """Add the use case's own results, and then the comparisons and the verdict."""
         if self.problem.report is not None:
             self.problem.report(self)
+        self._add_cost_above_policy()
         best = self.best_rival()
         if best is None:
             return
@@ -110,6 +120,20 @@ class Results:
         if failed := int(self.rollouts[self.method].failed.sum()):
             verdict += f" That leaves out {failed} on which {self.method} failed."
         self.notes.append(verdict)
+
+    def _add_cost_above_policy(self) -> None:
+        """Means over different instances cannot be compared, but each method's difference to the policy can."""
+        if self.summary["instances"].nunique() == 1:
+            return
+        others = {name: self.paired(name, self.method) for name in self.shown if name != self.method}
+        above = {name: each.mean for name, each in others.items()}
+        margins = {name: each.high - each.mean for name, each in others.items()}
+        self.add_column("above_policy", lambda name: above.get(name, np.nan), after="mean_cost")
+        self.add_column("margin", lambda name: margins.get(name, np.nan), after="above_policy")
+        self.notes.append(
+            f"Methods were scored on different numbers of instances, so compare above_policy and not mean_cost: it is "
+            f"a method's cost less {self.method}'s on the same instances, within the margin at 95%."
+        )
 
     def _costs(self, method: str) -> pd.DataFrame:
         result = self.rollouts[method]
@@ -140,16 +164,14 @@ class Results:
             "tail_cost": self.risk.tail_cost(finished) if len(finished) else np.nan,
         }
 
-    def _compare_on_fewest(self) -> None:
-        """Where a slow method was scored on the first instances only, add every method's figure on those."""
-        fewest = int(self.summary["instances"].min())
-        if fewest == len(self.instances):
+    def _compare_with_tuning(self) -> None:
+        """TUNING is scored on the first `tuning.instances` only, so add every method's gap on those."""
+        if "tuning" not in self.shown or "oracle" not in self.rollouts:
             return
-        if "oracle" in self.rollouts and (self.cost("oracle")[:fewest] > 0).all():
-            oracle = self.cost("oracle")[:fewest]
-            self.add_column(f"gap_first_{fewest}", lambda name: compare(self.cost(name)[:fewest], oracle)["gap"])
-        else:
-            self.add_column(f"cost_first_{fewest}", lambda name: pd.Series(self.cost(name)[:fewest]).mean())
+        count = len(self.cost("tuning"))
+        if count < len(self.instances):
+            oracle = self.cost("oracle")[:count]
+            self.add_column(f"gap_first_{count}", lambda name: compare(self.cost(name)[:count], oracle)["gap"])
 
     def _add_what_methods_found(self) -> None:
         found = {name: self.rollouts[name].figures for name in self.shown}

@@ -19,11 +19,12 @@ def compare(cost: Array, oracle: Array) -> dict[str, float]:
     """
     done = ~np.isnan(cost)
     both = np.flatnonzero(done[: len(oracle)])
-    comparable = len(both) and (oracle[both] > 0).all()
+    has_ratio = len(both) and oracle[both].mean() > 0
+    has_gap = len(both) and (oracle[both] > 0).all()
     return {
         "mean_cost": cost[done].mean() if done.any() else np.nan,
-        "ratio": cost[both].mean() / oracle[both].mean() if comparable else np.nan,
-        "gap": (cost[both] / oracle[both] - 1).mean() if comparable else np.nan,
+        "ratio": cost[both].mean() / oracle[both].mean() if has_ratio else np.nan,
+        "gap": (cost[both] / oracle[both] - 1).mean() if has_gap else np.nan,
         "failed": int((~done).sum()),
     }
 

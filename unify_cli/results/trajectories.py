@@ -39,7 +39,7 @@ def draw_trajectories(results: "Results") -> Any:
     panels = _panels(results)[:MOST_PANELS]
     best = results.best_rival()
     methods = [name for name in dict.fromkeys([results.method, best, "oracle"]) if name in results.shown]
-    count = min(len(results.rollouts[name].cost) for name in methods)
+    count = len(results.instances)
 
     columns = 1 if len(panels) < 4 else 2 if len(panels) < 9 else 3
     rows = math.ceil(len(panels) / columns)
@@ -48,7 +48,7 @@ def draw_trajectories(results: "Results") -> Any:
         for method in reversed(methods):  # the policy on top
             steps = results.rollouts[method].steps
             if panel.recorded in steps:
-                _draw(axes, panel.series(steps)[:count], method)
+                _draw(axes, panel.series(steps), method, count)
         axes.set_title(panel.title, loc="left", fontsize=9)
         axes.xaxis.get_major_locator().set_params(integer=True)
     for axes in grid.flat[len(panels) :]:
@@ -76,13 +76,14 @@ def _panels(results: "Results") -> list[Panel]:
     return panels
 
 
-def _draw(axes: Any, series: Array, method: str) -> None:
+def _draw(axes: Any, series: Array, method: str, count: int) -> None:
+    label = method if len(series) == count else f"{method} (first {len(series)})"
     steps = np.arange(series.shape[1])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # steps that no instance reached
         mean = np.nanmean(series, axis=0)
         low, high = np.nanpercentile(series, BAND, axis=0)
     if method == "oracle":
-        axes.plot(steps, mean, ":", color=plots.colour(method), label=method)
+        axes.plot(steps, mean, ":", color=plots.colour(method), label=label)
     else:
-        axes.plot(steps, mean, color=plots.colour(method), label=method)
+        axes.plot(steps, mean, color=plots.colour(method), label=label)
         plots.band(axes, steps, low, high, method)
