@@ -1,19 +1,20 @@
-"""Time and peak memory of every command, use case, mode and trainer, at the usual size and at ten times it.
+"""Processor time and peak memory of every command, use case, mode and trainer, at the usual size and at ten times it.
 
-python scripts/benchmark.py [--budget 0.05] [--only WORD] [--jobs N] [--seed N]
+python scripts/benchmark.py [--budget 0.05] [--only PATTERN] [--jobs N] [--seed N]
 
 Each case is a fresh process with an empty cache, on fresh seeds. Size is the amount of data; the training
-budget is the same at both sizes. Needs a Unix, for the memory of a child process.
+budget is the same at both sizes. Needs a Unix, for the memory of a child process. A command that reads a
+run, such as `evaluate ems`, needs the case that trains it: choose both with --only 'train ems$|evaluate ems'.
 """
 
 import argparse
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -42,6 +43,16 @@ def trainings(scale: int, data: Path) -> dict[str, dict]:
         "delivery": {"use_case": "delivery", "use_case.rows": 1000 * scale},
         "kidney": {"use_case": "kidney", "use_case.episodes": 100 * scale},
     }
+    # Their slow baselines stop at a time limit, whatever the size, so they are left out.
+    sizes = {
+        "hydro": "paths",
+        "lost_sales": "paths",
+        "lot_sizing": "paths",
+        "unit_commitment": "days",
+        "airline": "flights",
+    }
+    for name, size in sizes.items():
+        cases[name] = {"use_case": name, f"use_case.{size}": 400 * scale, "baselines": ["myopic"]}
     ems, site, wsmc = (keys | {"baselines": []} for keys in (ems, site, wsmc))
     cases |= {f"ems {mode}": ems | {"mode": mode} for mode in ("all-at-once", "safety-layer", "pure-rl")}
     cases |= {f"ems {mode}": ems | {"mode": mode, "data.days": 40 * scale} for mode in ("pto", "saa")}
@@ -86,6 +97,8 @@ def cases(scale: int, folder: Path, seed: int, budget: float) -> list[dict[str, 
             str(EXAMPLES),
         ]
     first["sweep of 2"] = unify("train", keys["ems pure-rl"] | shared | {"seed": f"{seed},{seed + 1}"}, "-m")
+    search = {"trials": 6, "workers": 1, "final_seeds": 1, "baselines": []}
+    first["tune ems"] = unify("tune", keys["ems"] | shared | search)
     first |= {f"check {name}": unify("check", keys[name]) for name in ("site", "wsmc")}
     second = {
         f"evaluate {name}": unify("evaluate", {"run": runs / name, "cache": False, "baselines": ["oracle"]})
@@ -103,8 +116,8 @@ def cases(scale: int, folder: Path, seed: int, budget: float) -> list[dict[str, 
 
 
 def measure(words: list[str]) -> tuple[float, float]:
+    """The processor seconds of a Python process with its children, and the megabytes of the largest."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
-        started = time.perf_counter()
         process = subprocess.Popen(
             [sys.executable, *words], cwd=folder, stdout=log, stderr=log, env=os.environ | {"XDG_CACHE_HOME": folder}
         )
@@ -112,13 +125,13 @@ def measure(words: list[str]) -> tuple[float, float]:
         if status:
             log.seek(0)
             raise RuntimeError(f"{words} failed:\n{log.read()[-2000:]}")
-        return time.perf_counter() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--budget", type=float, default=0.05, help="share of the default training steps")
-    parser.add_argument("--only", default="", help="run the cases whose name holds this word")
+    parser.add_argument("--only", default="", help="run the cases whose name matches this regular expression")
     parser.add_argument("--jobs", type=int, default=1, help="cases to run at a time")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     options = parser.parse_args()
@@ -127,7 +140,7 @@ def main() -> None:
     for scale in (1, 10):
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
             for commands in cases(scale, Path(folder), options.seed, options.budget):
-                chosen = {name: words for name, words in commands.items() if options.only in name}
+                chosen = {name: words for name, words in commands.items() if re.search(options.only, name)}
                 for name, (seconds, megabytes) in zip(chosen, pool.map(measure, chosen.values()), strict=True):
                     table.setdefault(name, []).extend([seconds, megabytes])
                     print(f"{name} at {scale}x: {seconds:.1f} s, {megabytes:.0f} MB", file=sys.stderr, flush=True)
@@ -139,6 +152,11 @@ def main() -> None:
             else "| | |"
         )
         print(f"| {name} | {seconds:.1f} | {megabytes:.0f} | {more} |")
+    both = {name: figures for name, figures in table.items() if len(figures) == 4}
+    for what, place in (("time", 0), ("memory", 1)):
+        ratios = {name: figures[place + 2] / figures[place] for name, figures in both.items()}
+        worst = sorted(ratios, key=ratios.get, reverse=True)[:3]
+        print(f"The worst {what} ratios: " + ", ".join(f"{name} {ratios[name]:.1f}" for name in worst))
 
 
 if __name__ == "__main__":
