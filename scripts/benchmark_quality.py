@@ -19,7 +19,8 @@ EXAMPLES = Path(__file__).resolve().parent.parent / "docs" / "examples"
 PAPER = {"data": "paper", "data.dir": REFERENCE / "paper", "baselines": ["myopic", "tuning", "oracle"]}
 SITE = {"data": "csv", "data.path": REFERENCE / "site" / "site_2019.csv", "plant.carry_over": False}
 WIDE = {"data.demand": "negative-binomial", "data.rate": "nonlinear"}
-SCENARIOS = ["quantile", "pto-10", "pto-20", "pto-50", "pto-100", "saa-100", "floor"]
+FITTED = ["fitted-poisson", "fitted-negbin"]
+SCENARIOS = [*FITTED, "quantile", "pto-10", "pto-20", "pto-50", "pto-100", "saa-100", "floor"]
 THREE, ONE = (0, 1, 2), (0,)
 
 # part -> setting -> (use case, keys, the seed that varies, its values)
@@ -43,7 +44,7 @@ PARTS = {
     "wsmc": {
         "default": ("wsmc", {"baselines": SCENARIOS}, "data.seed", THREE),
         "a2c": ("wsmc", {"trainer": "a2c", "baselines": ["floor"]}, "data.seed", THREE),
-        "wide": ("wsmc", WIDE | {"baselines": ["quantile", "pto"], "data.test_instances": 50}, "data.seed", THREE),
+        "wide": ("wsmc", WIDE | {"baselines": [*FITTED, "quantile", "pto"], "data.test_instances": 30}, "data.seed", THREE),
     },
     "kidney": {"default": ("kidney", {}, "seed", THREE)},
 }

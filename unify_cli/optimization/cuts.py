@@ -214,7 +214,8 @@ class CutModel:
         if status != Status.OPTIMAL:
             missing = np.ones((self.copies, len(cuts.constants)), bool)
             missing[self._copy, self._cut] = False
-            return missing.nonzero()
+            copies, wanted = missing.nonzero()
+            return copies, wanted
         violation = cuts.constants - columns[:, self._cut_columns] @ cuts.coefficients.T
         tolerance = VIOLATED * (1 + abs(cuts.constants))
         is_binding = violation[self._copy, self._cut] > -tolerance[self._cut]

@@ -120,7 +120,7 @@ class _Node:
         chances = self.scenarios.seen_chances
         value, slope = chances @ values, chances @ slopes[:, state_inputs]
         if value - self.cuts.cost(state) > 1e-9 * abs(value):
-            self.cuts.add(value - slope @ state, slope)
+            self.cuts.add(float(value - slope @ state), slope)
 
     def find_floor(self, low: Array, high: Array) -> None:
         """The expected cost if each scenario could choose its incoming state."""
@@ -131,7 +131,7 @@ class _Node:
             points, chances = (chances @ points)[None], np.ones(1)
         solved = [self.model.solve_from_best_state(point + self.scenarios.hidden, low, high) for point in points]
         if all(one.status == Status.OPTIMAL for one in solved):
-            self.cuts.floor = chances @ [one.value for one in solved]
+            self.cuts.floor = float(chances @ [one.value for one in solved])
 
     def _highest_planes(self, points: Array, solved: Array, values: Array, slopes: Array) -> tuple[Array, Array]:
         """Keep the planes of the `solved` points. Then give the height and slope of the highest at every point."""
@@ -165,7 +165,7 @@ def _bounded(solved: Solved) -> Solved:
 
 
 def _draw(chances: Array, rng: np.random.Generator) -> int:
-    return int(min(chances.cumsum().searchsorted(rng.random()), len(chances) - 1))
+    return min(int(chances.cumsum().searchsorted(rng.random())), len(chances) - 1)
 
 
 def _usual_price(block: Block, scenarios: list[Scenarios]) -> float:

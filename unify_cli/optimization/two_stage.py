@@ -75,7 +75,7 @@ class TwoStage:
             chances = weights.T[self._entry_of_row]
         stretches = self.shortages.stretches(lower, upper, chances)
 
-        copied, repeats = np.empty(0, int), np.empty(0)
+        copied, repeats = np.empty(0, int), np.empty(0, int)
         if len(self.copied_columns):  # equal scenarios share one copy
             _, copied, repeats = np.unique(points, axis=1, return_index=True, return_counts=True)
         control_cost = cost[self.control_columns].mean(axis=1)
