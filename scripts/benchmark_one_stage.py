@@ -168,6 +168,8 @@ def main(example):
     unify_cli.train(build(unify_cli.Data.default()), budget=0.1)  # imports and compiles outside the timing
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         table = pd.DataFrame({"delivery": delivery, "knapsack": knapsack}[example](pool))
+        pool.close()  # so that the worker cleans up, which leaving the block would prevent
+        pool.join()
     ours = table[table["method"].isin(["UNIFY", "linear: UNIFY"])].set_index(["case", "seed"])["regret"]
     table["above_unify"] = table["regret"] - ours.loc[list(zip(table["case"], table["seed"], strict=True))].to_numpy()
     summary = table.groupby(["case", "method"], sort=False).agg(
