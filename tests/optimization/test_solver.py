@@ -1,4 +1,5 @@
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pulp
@@ -7,10 +8,10 @@ from helpers import pulp_solve, stage_model
 from scipy import optimize, sparse
 
 from unify_cli import InputError, Stage
-from unify_cli.optimization.highs import Limits, Status
+from unify_cli.optimization.highs import Highs, Limits, Status
 from unify_cli.optimization.integer import solve_integer
 from unify_cli.optimization.program import Structure
-from unify_cli.optimization.simplex import batch
+from unify_cli.optimization.simplex import batch, machine
 from unify_cli.optimization.solver import ProgramSolver, Solver
 
 BOUNDS = [(0, None), (0, 3), (-2, 2), (None, 1), (None, None), (1, 1)]
@@ -246,3 +247,92 @@ def test_the_projection_respects_exclusive_pairs():
     model = stage_model(battery, level=(0, 1), price=(-1, 1))
     nearest = model.project({"level": np.array([1, 0.5]), "price": np.zeros(2)}, {"flow": np.array([-1.0, -2.0])})
     np.testing.assert_allclose(nearest.values["flow"], [0, -1], atol=1e-7)
+
+
+def plant(unit):
+    """Two machines with set-up costs, whose quantities are all multiplied by `unit`."""
+
+    def stage(need, price):
+        model = pulp.LpProblem("plant")
+        made = [model.add_variable(f"made{i}", 0) for i in range(2)]
+        on = [model.add_variable(f"on{i}", cat="Binary") for i in range(2)]
+        bought = model.add_variable("bought", 0)
+        for amount, switch, most in zip(made, on, (4, 7), strict=True):
+            model += amount <= most * unit * switch
+        model += made[0] + 0.9 * made[1] + bought >= need * unit
+        model += (made[0] + 1.2 * made[1] + price * bought) * (1 / unit) + 2 * on[0] + 3 * on[1]
+        return Stage(model, {"made": made})
+
+    return stage_model(stage, need=(0, 12), price=(1, 3))
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-3, 1e6, 1e15])
+@pytest.mark.parametrize("most_rows", [batch.MOST_ROWS, 0], ids=["simplex", "highs"])
+def test_the_units_of_quantities_change_nothing(monkeypatch, most_rows, unit):
+    monkeypatch.setattr(batch, "MOST_ROWS", most_rows)
+    rng = np.random.default_rng(0)
+    inputs = {"need": rng.uniform(0, 12, 15), "price": rng.uniform(1, 3, 15)}
+    plain, scaled = plant(1.0).solve(inputs), plant(unit).solve(inputs)
+    assert not scaled.status.any()
+    np.testing.assert_allclose(scaled.cost, plain.cost, rtol=1e-6)
+
+
+def test_python_and_machine_code_give_the_same_bits(monkeypatch):
+    rng = np.random.default_rng(0)
+    model, inputs = plant(1.0), {"need": rng.uniform(0, 12, 20), "price": rng.uniform(1, 3, 20)}
+    machine.MACHINE.load()
+    compiled = model.solve(inputs)
+    monkeypatch.setattr(batch, "MACHINE", machine.Machine())
+    monkeypatch.setattr(machine, "PATIENCE", np.inf)
+    interpreted = model.solve(inputs)
+    assert batch.MACHINE.compiled is None
+    assert np.array_equal(interpreted.values["made"], compiled.values["made"])
+
+
+def test_threads_can_share_a_model():
+    rng = np.random.default_rng(0)
+    model = plant(1.0)
+    batches = [{"need": rng.uniform(0, 12, 500), "price": rng.uniform(1, 3, 500)} for _ in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(model.solve, batches))
+    assert all(np.array_equal(d.cost, model.solve(given).cost) for d, given in zip(together, batches, strict=True))
+
+
+def test_many_exclusive_pairs_are_all_kept():
+    def stage(price):
+        model = pulp.LpProblem("fleet")
+        up, down = ([model.add_variable(f"{name}{i}", 0, 10) for i in range(30)] for name in "ud")
+        for charge, discharge in zip(up, down, strict=True):
+            model += 0.5 * charge - 2 * discharge <= 1
+        model += price * (pulp.lpSum(up) - pulp.lpSum(down))
+        return Stage(model, {"up": up}, exclusive=list(zip(up, down, strict=True)))
+
+    decision = stage_model(stage, price=(-1, 1)).solve({"price": np.array([-1.0])})
+    assert decision.status[0] == Status.OPTIMAL and decision.cost[0] == pytest.approx(-60)
+
+
+@pytest.mark.parametrize("big", [1e9, 1e15])
+def test_highs_gets_the_same_optimum_with_any_big_m(big):
+    rng = np.random.default_rng(1)
+    rent, trip, need = rng.uniform(30, 60, 5), rng.uniform(1, 9, (5, 6)), rng.uniform(1, 5, 6)
+    served, shipped = np.tile(np.eye(6), 5), np.kron(np.eye(5), np.ones(6))
+    matrix = sparse.csr_array(np.block([[np.zeros((6, 5)), served], [-big * np.eye(5), shipped]]))
+    lower = np.concatenate([np.zeros(35), need, np.full(5, -np.inf)])
+    upper = np.concatenate([np.ones(5), np.full(36, np.inf), np.zeros(5)])
+    cost = np.append(rent, trip)
+    found = solve_integer(matrix, np.arange(35) < 5, cost, lower, upper, Limits())
+    choices = [np.array(choice) for choice in itertools.product([False, True], repeat=5) if any(choice)]
+    assert found.status[0] == Status.OPTIMAL
+    assert cost @ found.x[:, 0] == pytest.approx(min(rent[on].sum() + trip[on].min(axis=0) @ need for on in choices))
+
+
+def test_it_works_after_the_users_own_highs_has_started_threads():
+    def in_a_fresh_thread():  # HiGHS keeps its workers for each thread
+        own = pulp.LpProblem("own")
+        own += own.add_variable("x", 0, 1)
+        own.solve(pulp.HiGHS(msg=False, threads=2))
+        return Highs(sparse.csr_array([[1.0]])).solve(np.ones(1), np.array([0, 2.0]), np.full(2, 5.0))
+
+    with ThreadPoolExecutor(1) as pool:
+        status, x = pool.submit(in_a_fresh_thread).result()
+    assert status == Status.OPTIMAL and x[0] == 2

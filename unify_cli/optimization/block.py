@@ -130,8 +130,9 @@ class Block:
         self.matrices: dict[object, Any] = {}  # of the models built from this block, which many episodes share
 
     def points(self, inputs: Arrays, shape: tuple[int, ...]) -> Array:
-        """Points of this leading shape, to which the inputs broadcast. Absent inputs are zero."""
+        """Points of this leading shape, to which the inputs broadcast. The states and any absent inputs are zero."""
         layout, derived = self.program.inputs, self.program.derived
+        inputs = {name: values for name, values in inputs.items() if name not in self.states.shapes}
         absent = [name for name in layout.shapes if name not in inputs and name != DERIVED]
         flat = {}
         for name, own_shape in layout.shapes.items():

@@ -15,7 +15,7 @@ from scipy import sparse
 from unify_cli.arrays import Array
 from unify_cli.optimization.highs import STATUSES, Highs, Limits, Solution, Status, feasible, load, run
 from unify_cli.optimization.program import Matrix
-from unify_cli.optimization.scaling import cost_unit
+from unify_cli.optimization.scaling import cost_unit, quantity_units
 
 BIG = 1e5  # times the row's other coefficients
 MOST_BIG_ROWS = 2000  # each takes one warm LP solve
@@ -39,7 +39,21 @@ def solve_integer(
     matrix: Matrix, integer: Array, cost: Array, lower: Array, upper: Array, limits: Limits, start: Array | None = None
 ) -> Solution:
     """One MILP, from a cold start, so that ties do not depend on earlier solves. `start` has values of the integers."""
-    matrix, lower, upper = _tightened(matrix, integer, cost, lower, upper, limits)
+    units = quantity_units(matrix, integer, lower, upper)
+    of_columns, of_rows = units[: len(cost)], units[len(cost) :]
+    matrix = matrix.copy()
+    matrix.data = matrix.data * of_columns[matrix.indices] / np.repeat(of_rows, np.diff(matrix.indptr))
+    cost = cost * of_columns
+    matrix, lower, upper = _tightened(matrix, integer, cost, lower / units, upper / units, limits)
+    solution = _with_exact_integers(matrix, integer, cost, lower, upper, limits, start)
+    solution.x *= of_columns[:, None]
+    return solution
+
+
+def _with_exact_integers(
+    matrix: Matrix, integer: Array, cost: Array, lower: Array, upper: Array, limits: Limits, start: Array | None
+) -> Solution:
+    """Search, and wherever rounding the solution spoils it, search both sides of the variable that is to blame."""
     deadline = time.perf_counter() + limits.time_limit
     best = Solution.empty(len(cost), 1, Status.INFEASIBLE)
     best_cost = bound = np.inf

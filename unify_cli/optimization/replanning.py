@@ -17,7 +17,7 @@ from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.optimization.block import Block
 from unify_cli.optimization.chain import Chain
 from unify_cli.optimization.exclusive import branch, solve_lazily, violated
-from unify_cli.optimization.highs import Highs, Limits, Solution, Status
+from unify_cli.optimization.highs import Highs, Limits, Solution, Status, feasible
 from unify_cli.optimization.program import Structure
 
 SMALL_RING = 24  # slots; a larger ring is rebuilt once half of it is idle, since idle slots slow each solve
@@ -130,6 +130,9 @@ class _Ring:
 
         whole = solution.x[self.integer]
         is_fractional = (abs(whole - np.rint(whole)) > WHOLE).any()
+        if not is_fractional and (whole != np.rint(whole)).any():  # beside a big M, even that little can break a row
+            rounded = np.where(self.integer, np.rint(solution.x[:, 0]), solution.x[:, 0])
+            is_fractional = not feasible(self.highs.matrix, rounded, self.lower, self.upper, share=0.01)
         self.searched = is_fractional or violated(solution.x, self.pairs).any()
         if self.searched and not self.integer.any() and len(self.pairs) <= FEW_PAIRS:
             solution = branch(self.highs.solve_each, self.pairs, *problem)

@@ -13,6 +13,8 @@ from unify_cli.optimization.program import Matrix
 
 COST_RANGE = 1e9  # between the largest cost that HiGHS gets and its unit
 NOISE = 1e-14  # of the largest cost; a smaller one is what rounding left of a zero
+ROUNDING = 1e-11  # a problem with no larger bound holds only zeros and rounding errors
+ORDINARY = 1e-3, 1e6  # sizes of quantities that suit HiGHS's tolerances
 PASSES = 4
 
 
@@ -30,7 +32,17 @@ def largest_bound(lower: Array, upper: Array) -> float:
     """The size of one problem's largest finite bound."""
     sizes = abs(np.concatenate([lower, upper]))
     largest = sizes.max(where=sizes < np.inf, initial=0)
-    return 2.0 ** math.ceil(math.log2(largest)) if largest else 1.0
+    return 2.0 ** math.ceil(math.log2(largest)) if largest > ROUNDING else 1.0
+
+
+def quantity_units(matrix: Matrix, integer: Array, lower: Array, upper: Array) -> Array:
+    """One unit for all continuous columns and their rows, if their bounds are far from one. The others keep theirs."""
+    is_continuous = np.append(~integer, abs(matrix) @ ~integer > 0)
+    sizes = abs(np.concatenate([lower[is_continuous], upper[is_continuous]]))
+    sizes = sizes[(sizes > ROUNDING) & (sizes < np.inf)]
+    typical = np.quantile(sizes, 0.5, method="lower") if len(sizes) else 1.0
+    is_ordinary = ORDINARY[0] < typical < ORDINARY[1] or typical <= ORDINARY[0] < sizes.max() / 1e3
+    return np.where(is_continuous & (not is_ordinary), 2.0 ** round(math.log2(typical)), 1.0)
 
 
 def equilibrate(matrix: Matrix) -> Array:

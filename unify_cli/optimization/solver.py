@@ -19,7 +19,7 @@ from unify_cli.optimization.highs import LP_OPTIONS, Highs, Limits, Solution, St
 from unify_cli.optimization.program import Affine, Program, Structure
 from unify_cli.optimization.sensitivity import Basis, Sensitivity
 from unify_cli.optimization.simplex.basis import AT_LOWER, AT_UPPER, BASIC
-from unify_cli.optimization.simplex.batch import MOST_ROWS, Simplex, blank_answers
+from unify_cli.optimization.simplex.batch import Simplex, blank_answers, suits
 from unify_cli.optimization.simplex.lanes import Answers
 from unify_cli.optimization.simplex.search import HELD
 
@@ -36,7 +36,7 @@ class ProgramSolver:
         self._folded = replace(program, structure=structure, lower=lower, upper=upper)
         self.sensitivity = Sensitivity(program, self.matrix, self.readout)
         self.simplex = None
-        if structure.matrix.shape[0] <= MOST_ROWS:
+        if suits(self.matrix):
             start = np.append(program.usual, program.typical[len(program.usual) :] / 2) if reused else None
             self.simplex = Simplex(self._folded, self.matrix, self.readout, limits.gap, start)
 

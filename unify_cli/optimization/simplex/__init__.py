@@ -1,5 +1,5 @@
 """A dual simplex with branch and bound for batches of small and mid-sized stages, written so that Numba compiles it.
 
-`batch.py` is the way in. The functions of `basis.py`, `dual.py`, `search.py` and `lanes.py` are plain loops that
+`batch.py` is the way in. The functions of `lanes.py` and of what it imports are plain loops that
 allocate nothing, and give the same bits whether Python or Numba runs them.
 """

@@ -9,11 +9,12 @@ from unify_cli.arrays import Array, Layout
 from unify_cli.optimization.coefficients import Folded
 from unify_cli.optimization.highs import Highs, Status
 from unify_cli.optimization.program import Affine, Matrix, Program
-from unify_cli.optimization.scaling import equilibrate, tie_break, uneven
+from unify_cli.optimization.scaling import equilibrate, largest_bound, tie_break, uneven
 from unify_cli.optimization.simplex.basis import Lp, Sparse, allocate
 from unify_cli.optimization.simplex.lanes import Answers, Numbers, Shared
 from unify_cli.optimization.simplex.machine import MACHINE
 from unify_cli.optimization.simplex.search import Discrete, Tree
+from unify_cli.optimization.simplex.singletons import Singletons, tighten
 
 MOST_ROWS = 1200  # the inverse takes 16 bytes times the square of this
 WELL_CONDITIONED = 1e4  # the largest entry in the inverse of a first basis
@@ -28,14 +29,24 @@ class Simplex:
         """`matrix` and `readout` take the place of the program's. Solves begin at the optimum for `start`."""
         self.program, self.readout = program, readout.pattern
         pattern, integer = matrix.pattern, program.structure.integer
-        rows, columns = pattern.shape
+        columns = pattern.shape[1]
         is_constant = not matrix.entries.slope.nnz
-        self.scale = equilibrate(pattern)
+
+        # The simplex's own order: the columns, the rows that it keeps, and the rows that it takes for bounds.
+        is_bound = _is_bound(matrix)
+        self.kept, single = (~is_bound).nonzero()[0], is_bound.nonzero()[0]
+        order = np.concatenate([np.arange(columns), columns + self.kept, columns + single])
+        self.back = np.argsort(order)
+        rows = len(self.kept)
+        self.scale = equilibrate(pattern)[order]
+        bounded = pattern.indices[pattern.indptr[single]]
+        factor = self.scale[columns + rows :] / self.scale[bounded] / matrix.entries.constant[pattern.indptr[single]]
 
         # The entries of [A -I], as places among those of A and then one place for the -1s.
-        row_of = np.append(matrix.rows, np.arange(rows))
-        column_of = np.append(pattern.indices, columns + np.arange(rows))
-        source = np.minimum(np.arange(len(row_of)), pattern.nnz)
+        in_use = (~is_bound[matrix.rows]).nonzero()[0]
+        row_of = np.append(self.back[columns + matrix.rows[in_use]] - columns, np.arange(rows))
+        column_of = np.append(pattern.indices[in_use], columns + np.arange(rows))
+        source = np.append(in_use, np.full(rows, pattern.nnz))
         by_row, by_column = np.argsort(row_of, kind="stable"), np.argsort(column_of, kind="stable")
         self.row_starts, self.row_places = _starts(row_of, rows), column_of[by_row].astype(np.uint32)
         self.column_starts, self.column_places = _starts(column_of, columns + rows), row_of[by_column].astype(np.uint32)
@@ -45,8 +56,8 @@ class Simplex:
         # Every number of a problem, each with the factor that scales it.
         parts = {
             "objective": (program.objective, self.scale[:columns]),
-            "lower": (program.lower, 1 / self.scale),
-            "upper": (program.upper, 1 / self.scale),
+            "lower": (program.lower[order], 1 / self.scale),
+            "upper": (program.upper[order], 1 / self.scale),
             "cost": (program.cost, np.ones(columns + 1)),
             "offset": (program.offset, np.ones(program.outputs.size)),
             "readout": (readout.entries, np.ones(readout.pattern.nnz)),
@@ -58,7 +69,7 @@ class Simplex:
         self.numbers = Affine.stack(*affines).times(np.concatenate(factors))
 
         # Rounding an integer must not move a row by much more than the tolerance, however large its coefficient.
-        largest = np.ones(columns + rows)
+        largest = np.ones(len(order))
         np.maximum.at(largest, pattern.indices, np.where(integer[pattern.indices], abs(pattern.data) / 100, 0.0))
         self.strictness = np.minimum(1.0, 1 / (self.scale * largest))
 
@@ -70,10 +81,20 @@ class Simplex:
         self.discrete = Discrete(integers.astype(np.uint32), 1 / self.scale[integers], priority, pairs, branched)
         self.work = (len(row_of) + columns) * (1 + len(integers)) * (1 + rows // 10)
 
-        basic, inverse = self._first_basis(pattern, start if is_constant else None)
-        pull = tie_break(pattern, program.lower.constant, program.upper.constant) * self.scale[:columns]
-        whole_rows = is_constant and _has_whole_rows(pattern, integer)
-        self.shared = Shared(basic.astype(np.uint32), inverse, self.scale, 1 / self.scale, pull, whole_rows, float(gap))
+        singletons = Singletons(bounded.astype(np.uint32), factor)
+        basic, inverse = self._first_basis(singletons, start if is_constant else None)
+        typical = program.typical[:, None]
+        self.shared = Shared(
+            first_basic=basic.astype(np.uint32),
+            first_inverse=inverse,
+            scale=self.scale,
+            per_unit=1 / self.scale,
+            singletons=singletons,
+            tie_break=tie_break(pattern, program.lower.constant, program.upper.constant) * self.scale[:columns],
+            least_size=min(largest_bound(program.lower(typical), program.upper(typical)), 1.0),
+            whole_rows=is_constant and _has_whole_rows(pattern, integer),
+            gap=float(gap),
+        )
         self._idle: list[tuple[Any, ...]] = []  # working arrays that no thread is using
 
     def solve(self, inputs: Array, answers: Answers) -> None:
@@ -84,22 +105,24 @@ class Simplex:
             arrays = self._working_arrays()
         MACHINE.run(len(inputs) * self.work, inputs, answers, *arrays)
         self._idle.append(arrays)
+        if answers.sides.size:
+            answers.sides[...] = answers.sides[:, self.back]
         if answers.reduced.size:
-            answers.reduced[...] /= self.scale
+            answers.reduced[...] = (answers.reduced / self.scale)[:, self.back]
 
-    def _first_basis(self, matrix: Matrix, start: Array | None) -> tuple[Array, Sparse]:
+    def _first_basis(self, singletons: Singletons, start: Array | None) -> tuple[Array, Sparse]:
         """A basis and its inverse. A fixed start is nearly as close as the last solve's, and has no history."""
-        program, (rows, columns) = self.program, matrix.shape
-        if start is not None and matrix.nnz:
-            cost, lower, upper = (
-                part(start[:, None])[:, 0] for part in (program.objective, program.lower, program.upper)
-            )
-            highs = Highs(matrix, presolve="off")
-            if highs.solve(cost, lower, upper)[0] == Status.OPTIMAL:
+        rows, columns = len(self.kept), self.program.structure.columns
+        if start is not None and len(self.row_places) > rows:
+            numbers = self.parts.unpack(self.numbers(start[:, None])[:, 0])
+            tree = _tree(1, columns + rows)
+            tree.lower[:], tree.upper[:] = numbers["lower"][: columns + rows], numbers["upper"][: columns + rows]
+            tighten(singletons, numbers["lower"], numbers["upper"], tree)
+            with_slacks = sparse.csr_array((numbers["by_row"], self.row_places, self.row_starts))
+            highs = Highs(with_slacks[:, :columns], presolve="off")
+            if highs.solve(numbers["objective"], tree.lower, tree.upper)[0] == Status.OPTIMAL:
                 basic = highs.basic()
-                values = self.numbers.constant[self.parts.slices["by_column"]]
-                scaled = sparse.csc_array((values, self.column_places, self.column_starts), (rows, columns + rows))
-                inverse = np.linalg.inv(scaled[:, basic].toarray())
+                inverse = np.linalg.inv(with_slacks[:, basic].toarray())
                 if abs(inverse).max() < WELL_CONDITIONED:
                     return basic, _sparse(sparse.csr_array(np.where(abs(inverse) > 1e-13, inverse, 0.0)))
         diagonal = np.arange(rows + 1, dtype=np.uint32)
@@ -107,7 +130,7 @@ class Simplex:
 
     def _working_arrays(self) -> tuple[Any, ...]:
         """The arguments of `solve_lanes` after the inputs and the answers."""
-        rows, variables, entries = len(self.row_starts) - 1, len(self.scale), len(self.row_places)
+        rows, variables, entries = len(self.kept), len(self.column_starts) - 1, len(self.row_places)
         values = self.numbers.constant.copy()
         views = self.parts.unpack(values)
         lp = Lp(
@@ -130,17 +153,8 @@ class Simplex:
         )
         searches = len(self.discrete.integers) or len(self.discrete.pairs)
         nodes = min(MOST_NODES, max(FEWEST_NODES, SEARCH_WORK // max(entries, 1))) if searches else 1
-        tree = Tree(
-            parent=np.zeros(nodes, np.int64),
-            variable=np.zeros(nodes, np.uint32),
-            least=np.zeros(nodes),
-            most=np.zeros(nodes),
-            bound=np.zeros(nodes),
-            heap=np.zeros(nodes, np.int64),
-            lower=np.zeros(variables),
-            upper=np.zeros(variables),
-        )
-        return numbers, self.shared, self.discrete, lp, *allocate(rows, variables, entries + 1), tree
+        working = allocate(rows, variables, entries + 1)
+        return numbers, self.shared, self.discrete, lp, *working, _tree(nodes, variables)
 
 
 def blank_answers(program: Program, lanes: int, keep: bool, duals: bool) -> Answers:
@@ -154,6 +168,33 @@ def blank_answers(program: Program, lanes: int, keep: bool, duals: bool) -> Answ
         x=np.empty((lanes if keep else 1, columns)),
         sides=np.zeros((lanes, columns + rows) if keep else (1, 0), np.int8),
         reduced=np.zeros((lanes, columns + rows) if duals else (1, 0)),
+    )
+
+
+def suits(matrix: Folded) -> bool:
+    """Whether the simplex can hold the inverse of this matrix's bases."""
+    return bool((~_is_bound(matrix)).sum() <= MOST_ROWS)
+
+
+def _is_bound(matrix: Folded) -> Array:
+    """The rows with one constant entry, of a size at which the tolerance of a bound suits the row too."""
+    is_single = np.diff(matrix.pattern.indptr) == 1
+    entry = matrix.pattern.indptr[:-1][is_single]
+    size = abs(matrix.entries.constant[entry])
+    is_single[is_single] = (np.diff(matrix.entries.slope.indptr)[entry] == 0) & (size >= 1e-3) & (size <= 2)
+    return np.asarray(is_single)
+
+
+def _tree(nodes: int, variables: int) -> Tree:
+    return Tree(
+        parent=np.zeros(nodes, np.int64),
+        variable=np.zeros(nodes, np.uint32),
+        least=np.zeros(nodes),
+        most=np.zeros(nodes),
+        bound=np.zeros(nodes),
+        heap=np.zeros(nodes, np.int64),
+        lower=np.zeros(variables),
+        upper=np.zeros(variables),
     )
 
 

@@ -12,6 +12,7 @@ from unify_cli.arrays import Array
 from unify_cli.optimization.simplex.basis import Inverse, Lp, Scratch, Sparse, Vertex, restart
 from unify_cli.optimization.simplex.dual import FAILED, INFEASIBLE, SOLVED, Tolerances
 from unify_cli.optimization.simplex.search import Best, Discrete, Stops, Tree, search
+from unify_cli.optimization.simplex.singletons import Singletons, restore, tighten
 
 FEASIBILITY = 1e-9  # of one unit, or of the largest bound where that is smaller
 CROSSING = 5e-7  # likewise: bounds that cross by less count as equal, and an integer's bound as whole
@@ -40,7 +41,9 @@ class Shared(NamedTuple):
     first_inverse: Sparse
     scale: Array  # a variable's value in the stage's own units is this times its value here
     per_unit: Array  # one over the scale
+    singletons: Singletons
     tie_break: Array
+    least_size: float  # of a lane's largest bound, so that a lane of near-zeros does not get tiny tolerances
     whole_rows: bool  # whole bounds would make every variable whole at some optimum
     gap: float
 
@@ -92,6 +95,8 @@ def solve_lanes(
         if outcome != SOLVED:
             for column in range(len(found.x)):
                 found.x[column] = 0.0
+        elif len(found.sides):
+            restore(shared.singletons, numbers.lower, numbers.upper, tree, found)
         answers.cost[lane] = read_out(numbers, shared, discrete, found.x, answers.outputs[lane])
 
 
@@ -111,27 +116,25 @@ def evaluate(numbers: Numbers, inputs: Array) -> bool:
 
 def set_bounds(numbers: Numbers, shared: Shared, discrete: Discrete, lp: Lp, tree: Tree) -> tuple[float, bool]:
     """Give `lp` and `tree` the lane's bounds. Returns the largest finite one, and whether none of them cross."""
-    size, crossed = 0.0, False
     for variable in range(len(lp.lower)):
-        lower, upper = numbers.lower[variable], numbers.upper[variable]
-        tree.lower[variable], tree.upper[variable] = lower, upper
-        largest = max(abs(lower) if lower > -np.inf else 0.0, abs(upper) if upper < np.inf else 0.0)
-        size = max(size, largest)
-        crossed |= lower > upper
-    size = size if size > 0 else 1.0
+        tree.lower[variable], tree.upper[variable] = numbers.lower[variable], numbers.upper[variable]
+    tighten(shared.singletons, numbers.lower, numbers.upper, tree)
     for k in range(len(discrete.integers)):
         variable, grain = discrete.integers[k], discrete.grain[k]
         tree.lower[variable] = np.ceil(tree.lower[variable] / grain - CROSSING) * grain
         tree.upper[variable] = np.floor(tree.upper[variable] / grain + CROSSING) * grain
-        crossed |= tree.lower[variable] > tree.upper[variable]
+    size, crossed = shared.least_size, False
+    for variable in range(len(lp.lower)):
+        lower, upper = tree.lower[variable], tree.upper[variable]
+        lp.lower[variable], lp.upper[variable] = lower, upper
+        size = max(size, abs(lower) if lower > -np.inf else 0.0, abs(upper) if upper < np.inf else 0.0)
+        crossed |= lower > upper
     possible = True
     if crossed:
         for variable in range(len(lp.lower)):
             crossing = (tree.lower[variable] - tree.upper[variable]) * shared.scale[variable]
             possible &= crossing <= CROSSING * min(size, 1.0) + 1e-12 * abs(tree.lower[variable])
-            tree.upper[variable] = max(tree.lower[variable], tree.upper[variable])
-    for variable in range(len(lp.lower)):
-        lp.lower[variable], lp.upper[variable] = tree.lower[variable], tree.upper[variable]
+            lp.upper[variable] = tree.upper[variable] = max(tree.lower[variable], tree.upper[variable])
     return size, possible
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from unify_cli.arrays import digest
-from unify_cli.optimization.simplex import basis, dual, lanes, search
+from unify_cli.optimization.simplex import basis, dual, lanes, search, singletons
 
 PATIENCE = 0.4  # seconds of solving in Python, in the life of a process
 SECONDS_PER_ENTRY = 1.5e-5  # roughly, for one solve in Python
@@ -53,19 +53,15 @@ def _compile() -> Callable[..., None]:
 
     # Nothing is allocated, so Numba's reference counting can be left out.
     options: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-    modules = (basis, dual, search, lanes)
+    modules = (basis, dual, search, singletons, lanes)
     for module in modules:
         for _, function in inspect.getmembers(module, inspect.isfunction):
             if function.__module__ == module.__name__:
                 register_jitable(forceinline=True, **options)(function)
+    # Numba's cache notices changes to one file only, but is kept by the function's name.
     version = digest(*(Path(str(module.__file__)).read_bytes() for module in modules))
-
-    def solve_lanes(*arguments: Any) -> None:
-        # Numba's cache watches this file and this closure only, so the closure names the other files' contents.
-        _ = version
-        lanes.solve_lanes(*arguments)
-
-    compiled: Callable[..., None] = numba.njit(cache=True, nogil=True, **options)(solve_lanes)
+    lanes.solve_lanes.__qualname__ = f"solve_lanes_{version[:12]}"
+    compiled: Callable[..., None] = numba.njit(cache=True, nogil=True, **options)(lanes.solve_lanes)
     return compiled
 
 

@@ -181,13 +181,13 @@ def record(lp: Lp, vertex: Vertex, tree: Tree, found: Best) -> None:
     """Keep this vertex as the best solution so far."""
     for column in range(len(found.x)):
         found.x[column] = min(max(vertex.value[column], lp.lower[column]), lp.upper[column])
-    for variable in range(len(found.sides)):
+    for variable in range(min(len(found.sides), len(vertex.side))):
         side = vertex.side[variable]
         own_bound = tree.lower[variable] if side == AT_LOWER else tree.upper[variable]
         if side != BASIC and vertex.value[variable] != own_bound:
             side = HELD
         found.sides[variable] = side
-    for variable in range(len(found.reduced)):
+    for variable in range(min(len(found.reduced), len(vertex.side))):
         found.reduced[variable] = vertex.reduced[variable]
 
 
