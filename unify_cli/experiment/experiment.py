@@ -166,7 +166,7 @@ class Experiment:
     def seconds_for(self, baseline: str) -> float | None:
         """The time that this baseline gets for the test instances, or None if it is scored on them all."""
         given = self.config.given
-        wants_all = "baselines" in given and "baseline_seconds" not in given
+        wants_all = "baselines" in given and baseline in self.baselines and "baseline_seconds" not in given
         if wants_all or self.problem.one_stage or baseline.partition("-")[0] not in SLOW_BASELINES:
             return None
         return self.run.baseline_seconds
