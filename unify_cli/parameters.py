@@ -35,7 +35,7 @@ class Value:
     """What a use case knows about the learnt value of a state. Whatever is left out is found from the data."""
 
     edges: Any = None  # the ends of the segments, in rising order
-    # With both of these, the model's output a for a segment becomes the value centre + spread * a of a unit in it.
+    # With either of these, the model's output a for a segment becomes the value centre + spread * a of a unit in it.
     centre: float | FromView | None = None
     spread: float | FromView | None = None
     low: float = -np.inf  # the least and the most that a unit can be worth

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays, Layout
-from unify_cli.errors import InputError, Unsupported
+from unify_cli.errors import Unsupported
 from unify_cli.extensions import Extensions
-from unify_cli.final_bounds import FinalBounds, check_final_bounds
+from unify_cli.final_bounds import FinalBounds
 from unify_cli.forecast import Forecaster
-from unify_cli.instances import Instances, View, at_step
+from unify_cli.instances import Instances, View
 from unify_cli.optimization.compiler import CompiledStage
 from unify_cli.optimization.highs import Limits
 from unify_cli.optimization.model import StageModel
 from unify_cli.optimization.reachable import LIMITS
-from unify_cli.optimization.stage import NEXT, Stage
+from unify_cli.optimization.stage import Stage
 from unify_cli.parameters import FromView, State, Value, Virtual
+from unify_cli.problem_checks import check_problem
+from unify_cli.problem_ranges import compile_stage, state_range, whole_inputs
 from unify_cli.split import Data, Split
 
 
@@ -29,6 +31,14 @@ class Problem(Extensions):
 
     `stage` names its parameters after the inputs, states and virtual parameters that it needs. With no
     `virtual`, the value of every state is learnt.
+
+    These lists of names are worked out from the fields:
+
+        inputs       all that the stage takes
+        uncertain    the outcomes among them, which are either
+          revealed     seen before the decision, or
+          hidden       seen after it: those in `unseen`, and the `stand_ins`, which a virtual parameter replaces
+        visible      the inputs that are in view at the decision: known ones, revealed ones and the states
     """
 
     stage: Callable[..., Stage]
@@ -59,7 +69,6 @@ class Problem(Extensions):
         self.inputs = [name for name, p in parameters.items() if name in given or p.default is p.empty]
         self.uncertain = [name for name in self.inputs if name in self.example.outcome]
         self.stand_ins = [name for name, virtual in self.virtual.items() if virtual.neutral is None]
-        # The outcomes that the controls may not see, and those that they may.
         self.hidden = list(dict.fromkeys(self.stand_ins + [name for name in self.unseen if name in self.inputs]))
         self.revealed = [name for name in self.uncertain if name not in self.hidden]
         self.visible = [name for name in self.inputs if name not in self.virtual and name not in self.hidden]
@@ -68,7 +77,7 @@ class Problem(Extensions):
         self.one_stage = self.example.horizon == 1 and not self.state
         self.carries_over = self.example.position is not None
         self.slots = 1 + max(int(part.clock.max()) for part in self.parts)
-        self._check()
+        check_problem(self)
         self.virtual_layout = Layout({name: self._shape(name) for name in self.virtual})
 
     @cached_property
@@ -83,7 +92,7 @@ class Problem(Extensions):
     @cached_property
     def guided(self) -> CompiledStage:
         """The stage with its virtual parameters as inputs."""
-        return self._compile(self.stage, self.inputs, self.final_bounds)
+        return compile_stage(self, self.stage, self.inputs, self.final_bounds)
 
     @cached_property
     def plain(self) -> CompiledStage:
@@ -114,10 +123,10 @@ class Problem(Extensions):
 
     def random_state(self, batch: int, rng: np.random.Generator) -> Arrays:
         """States drawn evenly from their ranges."""
-        states = {}
+        states, whole = {}, whole_inputs(self)
         for name, state in self.state.items():
-            drawn = rng.uniform(*self._state_range(name), (batch, *np.shape(state.initial)))
-            states[name] = np.rint(drawn) if name in self._whole else drawn
+            drawn = rng.uniform(*state_range(self, name), (batch, *np.shape(state.initial)))
+            states[name] = np.rint(drawn) if name in whole else drawn
         return states
 
     def view(self, instances: Instances, rows: Array, step: Array, state: Arrays) -> View:
@@ -151,112 +160,7 @@ class Problem(Extensions):
     def _shape(self, name: str) -> tuple[int, ...]:
         return self.example.outcome[name].shape[2:] if name in self.stand_ins else tuple(self.virtual[name].shape)
 
-    @cached_property
-    def _whole(self) -> frozenset[str]:
-        """The inputs that reach the stage as integers."""
-        initial = {name: np.asarray(state.initial) for name, state in self.state.items()}
-        typed = self.example.known | self.example.outcome | initial
-        return frozenset(name for name, values in typed.items() if values.dtype.kind in "biu")
-
     def _compile_plain(self, final: FinalBounds | None) -> CompiledStage:
         neutral = self.neutral()
         others = [name for name in self.inputs if name not in neutral]
-        return self._compile(lambda **inputs: self.stage(**inputs, **neutral), others, final)
-
-    def _compile(self, function: Callable[..., Stage], inputs: list[str], final: FinalBounds | None) -> CompiledStage:
-        ranges = {name: self._range(name) for name in inputs}
-        data = self.example.known | self.example.outcome
-        example = {name: values[0, 0].astype(float) for name, values in data.items()}
-        example |= {name: values[0] for name, values in self.initial_state(1).items()}
-        example |= {name: sum(ranges[name]) / 2 for name in inputs if name not in example}
-        example = {name: np.asarray(example[name]) for name in inputs}
-        rows = {name: self._rows(name) for name in inputs if name in data}
-        if final is not None:
-            function, ranges[LIMITS], example[LIMITS] = final.added_to(function), final.range, final.open
-        stage = CompiledStage(function, ranges, example, self._whole, rows, list(self.example.known), self.revealed)
-        shapes = stage.example.outputs.shapes
-        given = {name.removeprefix(NEXT): shape for name, shape in shapes.items() if name.startswith(NEXT)}
-        needed = {name: np.shape(state.initial) for name, state in self.state.items()}
-        if given != needed:
-            raise InputError(f"The stage's next_state has the shapes {given}, but the states have {needed}.")
-        for name in (self.virtual.keys() & inputs) - set(self.stand_ins):
-            if stage.cost_depends_on(name):
-                raise InputError(
-                    f"The stage's real cost depends on the virtual parameter {name}. Keep it to the objective."
-                )
-        if not stage.controls:
-            raise InputError("The stage names no controls.")
-        return stage
-
-    def _rows(self, name: str) -> Array:
-        """An input's value at every step of the data."""
-        return np.concatenate([at_step((part.known | part.outcome)[name], *part.every_step()) for part in self.parts])
-
-    def _range(self, name: str) -> tuple[Array, Array]:
-        """The values of an input over which the compiled stage is verified."""
-        if name in self.state:
-            low, high = self._state_range(name)
-            return np.minimum(low, self.state[name].initial), np.maximum(high, self.state[name].initial)
-        virtual = self.virtual.get(name)
-        if virtual is not None and name not in self.stand_ins:
-            return np.zeros(virtual.shape) + virtual.low, np.zeros(virtual.shape) + virtual.high
-        parts = [(part.known | part.outcome)[name] for part in self.parts]
-        low = np.min([values.min(axis=(0, 1)) for values in parts], axis=0).astype(float)
-        high = np.max([values.max(axis=(0, 1)) for values in parts], axis=0).astype(float)
-        if virtual is None:
-            return low, high
-        # A stand-in goes beyond the values that the data holds.
-        further_down, further_up = np.maximum(2 * low - high, virtual.low), np.minimum(2 * high - low, virtual.high)
-        return np.minimum(low, further_down), np.maximum(high, further_up)
-
-    def _state_range(self, name: str) -> tuple[Array, Array]:
-        """A state's range. Where it has no bound, one is taken from the size of its start and of the outcomes."""
-        state = self.state[name]
-        initial = np.asarray(state.initial, float)
-        low, high = np.zeros(initial.shape) + state.low, np.zeros(initial.shape) + state.high
-        if np.isfinite(high - low).all():
-            return low, high
-        outcomes = [abs(self.example.outcome[outcome]).max() for outcome in self.uncertain]
-        reach = 4.0 * max([1.0, abs(initial).max(), *outcomes])
-        return np.where(np.isfinite(low), low, initial - reach), np.where(np.isfinite(high), high, initial + reach)
-
-    def _check(self) -> None:
-        """Refuse a problem whose names or numbers do not fit together."""
-        data = self.example
-        given = [*data.known, *data.outcome, *self.state, *(n for n in self.virtual if n not in self.stand_ins)]
-        for name in given:
-            if given.count(name) > 1:
-                raise InputError(f"{name} names two things among the inputs, states and virtual parameters.")
-        for name in self.unseen:
-            if name not in data.outcome:
-                raise InputError(f"unseen names {name}, which is not an outcome. Those are: {', '.join(data.outcome)}.")
-        if not self.virtual and not self.learnt:
-            raise InputError("There is nothing to learn. Give the Problem a state, an unseen outcome or a virtual.")
-        if not 0 < self.discount <= 1:
-            raise InputError(f"discount={self.discount} is not valid: it must be above 0, and at most 1.")
-        if self.discount < 1 and self.carries_over:
-            raise InputError("A discount counts from an episode's first step, so its instances cannot carry over.")
-        for name, virtual in self.virtual.items():
-            self._check_virtual(name, virtual)
-        for name, state in self.state.items():
-            if np.any(np.greater(state.low, state.high)):
-                raise InputError(f"The state {name} has its low above its high.")
-            check_final_bounds(name, state)
-        if self.failure_cost is not None and not np.isfinite(self.failure_cost):
-            raise InputError(f"failure_cost={self.failure_cost} is not valid: it must be a finite number.")
-        for name in [*self.inputs, *self.state]:
-            if name not in given or name not in self.inputs:
-                raise InputError(
-                    f"The stage function takes {', '.join(self.inputs)}. It must take every state, and nothing "
-                    f"but these: {', '.join(given)}. Look at {name}."
-                )
-
-    def _check_virtual(self, name: str, virtual: Virtual) -> None:
-        if name not in self.inputs:
-            raise InputError(f"The stage function takes no parameter {name}, so that virtual parameter has no effect.")
-        if name in self.stand_ins and name not in self.example.outcome:
-            raise InputError(f"The virtual parameter {name} needs a neutral value, or an outcome of its name.")
-        if name not in self.stand_ins and not (np.isfinite(virtual.low).all() and np.isfinite(virtual.high).all()):
-            raise InputError(f"The virtual parameter {name} needs a finite low and high.")
-        if np.any(np.greater(virtual.low, virtual.high)):
-            raise InputError(f"The virtual parameter {name} has its low above its high.")
+        return compile_stage(self, lambda **inputs: self.stage(**inputs, **neutral), others, final)

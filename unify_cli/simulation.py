@@ -42,6 +42,8 @@ class Policy:
 
 @dataclass
 class Rollout:
+    """What a policy paid on each instance, and what it did at each step."""
+
     cost: Array  # NaN where the episode failed
     unproved: Array  # solves that a limit ended
     gap: Array  # the sum of the solves' absolute optimality gaps
@@ -59,10 +61,12 @@ class Rollout:
 
     @property
     def failed(self) -> Array:
+        """The episodes that failed and have no cost."""
         return np.isnan(self.cost)
 
     @staticmethod
     def join(parts: list["Rollout"]) -> "Rollout":
+        """The rollouts of consecutive instances as one."""
         cost, unproved, gap = (
             np.concatenate([getattr(p, name) for p in parts]) for name in ("cost", "unproved", "gap")
         )
@@ -79,26 +83,13 @@ def carry_out(
     allowed = Status.UNPROVED if problem.failure_cost is None else Status.INFEASIBLE
     if not may_fail and decision.status.max() > allowed:
         refuse(problem, instances, view, decision.status, decision.virtual)
-    has_model = model.plain.example.has_model
-    if decision.cost is None or (problem.hidden and has_model and (problem.cost is None or problem.state)):
+    if _needs_recourse(problem, model, decision):
         hidden = {name: at_step(instances.outcome[name], view.rows, view.step) for name in problem.hidden}
-        if decision.recourse is not None:
-            settled = decision.recourse(hidden)
-        else:
-            controls = {name: decision.values[name] for name in model.plain.controls if name in decision.values}
-            seen = problem.stage_inputs(view)
-            if problem.final_bounds and not may_fail:  # a rule knows nothing of the limits that keep them in reach
-                controls = repaired(model, seen, controls, problem.final_bounds.unseen_ends)
-            settled = model.settle(seen | hidden, controls)
-        if problem.final_bounds:
-            ended_as = {name: settled.values[NEXT + name] for name in problem.state}
-            settled.status[problem.final_bounds.missed(view, ended_as)] = Status.INFEASIBLE
+        settled = _recourse(problem, model, view, decision, hidden, may_fail)
         if not may_fail and settled.status.max() > allowed:
             refuse(problem, instances, view, settled.status, hidden, "with the chosen controls fixed")
         status = np.maximum(settled.status, decision.status)
         decision = replace(settled, status=status, gap=settled.gap + decision.gap, virtual=decision.virtual)
-    elif problem.hidden and problem.cost is None:
-        raise InputError("A stage without a PuLP model cannot price the outcome. Give the Problem a cost function.")
     assert decision.cost is not None
     cost = decision.cost if problem.cost is None else _own_cost(problem.cost, instances, view, decision)
     state = {name: decision.values[NEXT + name] for name in problem.state}
@@ -114,6 +105,38 @@ def carry_out(
         cost = np.where(failed, problem.failure_cost, cost)
         state = {name: np.where(failed, view.state[name].T, values.T).T for name, values in state.items()}
     return decision, cost, state
+
+
+def _needs_recourse(problem: Problem, model: StageModel, decision: Decision) -> bool:
+    """False if the decision already holds the real cost and the real next state."""
+    if decision.cost is None:  # only the controls were given
+        return True
+    if not problem.hidden:
+        return False
+    # The decision was made for an assumed outcome. A cost function prices the real one, but gives no next state.
+    if model.plain.example.has_model:
+        return problem.cost is None or bool(problem.state)
+    if problem.cost is None:
+        raise InputError("A stage without a PuLP model cannot price the outcome. Give the Problem a cost function.")
+    return False
+
+
+def _recourse(
+    problem: Problem, model: StageModel, view: View, decision: Decision, hidden: Arrays, may_fail: bool
+) -> Decision:
+    """The decision completed for the real outcomes: as the policy says, or else at the least real cost."""
+    if decision.recourse is not None:
+        settled = decision.recourse(hidden)
+    else:
+        controls = {name: decision.values[name] for name in model.plain.controls if name in decision.values}
+        seen = problem.stage_inputs(view)
+        if problem.final_bounds and not may_fail:  # a rule knows nothing of the limits that keep them in reach
+            controls = repaired(model, seen, controls, problem.final_bounds.unseen_ends)
+        settled = model.settle(seen | hidden, controls)
+    if problem.final_bounds:
+        ended_as = {name: settled.values[NEXT + name] for name in problem.state}
+        settled.status[problem.final_bounds.missed(view, ended_as)] = Status.INFEASIBLE
+    return settled
 
 
 def _own_cost(function: Callable[..., Array], instances: Instances, view: View, decision: Decision) -> Array:
@@ -196,6 +219,7 @@ def rollout(
 
 
 def cores() -> int:
+    """How many this process may use."""
     from joblib import cpu_count  # slow to import; it respects affinity and container limits
 
     return int(cpu_count())
@@ -209,18 +233,18 @@ def evaluate(
     workers: int | None = None,
     progress: Callable[[int], object] = lambda count: None,
 ) -> Rollout:
-    """A rollout with exact solves from a fresh solver, in chunks that do not depend on `workers`."""
-    runs = instances.runs()
-    size = policy.chunk or (max(25, len(runs) // 16) if problem.plain.example.structure.integer.any() else 2048)
-    models = [problem.model(limits) for _ in range(0, len(runs), size)]  # compiles outside the timing
+    """A rollout with exact solves, spread over threads in chunks that do not depend on `workers`."""
+    runs, model = instances.runs(), problem.model(limits)
+    has_integers = problem.plain.example.structure.integer.any()
+    size = policy.chunk or (max(25, len(runs) // 16) if has_integers else 2048)
+    chunks = [np.concatenate(runs[start : start + size]) for start in range(0, len(runs), size)]
 
-    def task(index: int) -> Rollout:
-        chunk = instances[np.concatenate(runs[index * size : (index + 1) * size])]
-        result = rollout(problem, models.pop(), policy, chunk)
-        progress(len(chunk))
+    def task(rows: Array) -> Rollout:
+        result = rollout(problem, model, policy, instances[rows])
+        progress(len(rows))
         return result
 
-    if workers == 1 or len(models) == 1:
-        return Rollout.join([task(index) for index in range(len(models))])
-    with ThreadPoolExecutor(workers or cores()) as pool:  # HiGHS releases the GIL
-        return Rollout.join(list(pool.map(task, range(len(models)))))
+    if workers == 1 or len(chunks) == 1:
+        return Rollout.join([task(rows) for rows in chunks])
+    with ThreadPoolExecutor(workers or cores()) as pool:  # the solvers release the GIL
+        return Rollout.join(list(pool.map(task, chunks)))

@@ -203,6 +203,22 @@ def test_an_unseen_yield_and_a_product_of_inputs_keep_their_gradients():
     assert trained.decide(data[:5])["order"] == pytest.approx(8, abs=0.7)
 
 
+def test_the_price_of_a_failure_is_learnt():
+    """A demand of 0 or 2 comes before the order can help, and must be met. Keeping 2 costs 1 a step."""
+
+    def stage(stock, demand):
+        model = pulp.LpProblem("reserve")
+        order, sold = model.add_variable("order", 0, 4), model.add_variable("sold", 0, stock)
+        model += sold == demand
+        model += 0.5 * (stock - sold + order)
+        return Stage(model, {"order": order}, next_state={"stock": stock - sold + order})
+
+    data = Instances(outcome={"demand": np.random.default_rng(0).choice([0, 2], (300, 4))}, steps=4)
+    problem = Problem(stage, data, state={"stock": State(2, 0, 6)}, failure_cost=50)
+    own, myopic = unify_cli.train(problem, **QUICK).evaluate(baselines=["myopic"]).itertuples()
+    assert own.failure_rate == 0 and myopic.failure_rate > 0.5 and own.mean_cost < 6
+
+
 def test_a_discount_and_a_final_worth_are_worked_by_hand():
     problem = shop(discount=0.5, state={"stock": State(3.0, 0, MOST, worth=2)})
     path = Instances(outcome={"demand": [[1, 0, 0, 0, 0, 0]]}, steps=STEPS)

@@ -1,4 +1,9 @@
-"""Which quantities of a problem get a learnt value, found from its stage alone."""
+"""Which quantities of a problem get a learnt value, found from its stage alone.
+
+They are the entries of the next state that a solve can move. With unseen outcomes they include the *tenders*: the sums
+through which the controls reach the recourse or the next state, such as the stock after an order. See
+`optimization/unseen.py`.
+"""
 
 from dataclasses import dataclass
 
@@ -6,7 +11,6 @@ import numpy as np
 from scipy import sparse
 
 from unify_cli.arrays import Array, Layout
-from unify_cli.errors import InputError
 from unify_cli.optimization.program import Matrix, Program
 from unify_cli.optimization.stage import NEXT
 from unify_cli.optimization.unseen import Phases
@@ -17,7 +21,7 @@ FEWEST_ITEMS = 8  # below this, one network for all entries at once is faster an
 
 @dataclass(frozen=True)
 class Entry:
-    """One number with a learnt value: an entry of the next state, or a tender (see `optimization/unseen.py`)."""
+    """One number with a learnt value: an entry of the next state, or a tender."""
 
     state: str | None  # None for a tender
     index: int  # within the flattened state, or among the tenders
@@ -35,7 +39,6 @@ class Entries:
 
     def __init__(self, problem: Problem, by_item: bool, with_tenders: bool = True) -> None:
         self.problem, self.program = problem, problem.guided.general
-        _refuse_revenue_as_cost(problem)
         self.phases = _phases(problem) if with_tenders else None
         # A forecast rests on a regression on all the features, which would be too many with a row for each item.
         needs_forecast = problem.hidden and (self.phases is None or self.phases.has_uncertain_cost)
@@ -67,7 +70,7 @@ class Entries:
                 program = self.phases.program if self.phases else self.program
                 chosen = self.phases.is_late if self.phases else np.ones(program.structure.columns)
                 movable = abs(program.readout[program.outputs.indices([NEXT + name])]) @ chosen > 0
-            whole, items = self._counts_things(name), self._item_of_each(shape)
+            whole, items = self._counts_things(name), _item_of_each(shape, self.items)
             state = self.problem.state[name]
             has_ends = bool(np.isfinite(state.low).all()), bool(np.isfinite(state.high).all())
             for index in movable.nonzero()[0].tolist():
@@ -78,27 +81,33 @@ class Entries:
     def _tenders(self) -> list[Entry]:
         if self.phases is None:
             return []
-        program, (least, most) = self.phases.program, self.problem.guided.extent()
-        columns = program.structure.columns
-        lowest = _range(program.lower.slope[:columns], least, most)[0] + program.lower.constant[:columns]
-        highest = _range(program.upper.slope[:columns], least, most)[1] + program.upper.constant[:columns]
-        reach = (most - least)[program.inputs.indices([*self.problem.state, *self.problem.hidden])].max()
-        has_low, has_high = np.isfinite(_range(self.phases.tenders, lowest, highest))
-        lowest = np.where(np.isfinite(lowest), lowest, np.minimum(highest, 0) - reach)
-        highest = np.where(np.isfinite(highest), highest, np.maximum(lowest, 0) + reach)
-        low, high = _range(self.phases.tenders, lowest, highest) + _range(self.phases.tender_offset, least, most)
-
-        labels, items = self._describe_columns(program)
+        (low, high), (has_low, has_high) = self._tender_ranges(self.phases)
+        labels, items = self._describe_columns(self.phases.program)
         whole = all(self._counts_things(name) for name in self.problem.state)
         entries = []
         for index in range(len(low)):
-            own = self.phases.tenders[[index]].indices
-            label = " + ".join(labels[column] for column in own[:3] if labels[column]) or f"tender {index}"
+            columns = self.phases.tenders[[index]].indices
+            label = " + ".join(labels[column] for column in columns[:3] if labels[column]) or f"tender {index}"
             if self.phases.tender_offset[[index]].nnz:
                 label = f"the state after {label}"
             ends = low[index], high[index], has_low[index], has_high[index]
-            entries.append(Entry(None, index, label, *ends, whole, items[own].max()))
+            entries.append(Entry(None, index, label, *ends, whole, items[columns].max()))
         return entries
+
+    def _tender_ranges(self, phases: Phases) -> tuple[Array, Array]:
+        """Each tender's low and high, from the bounds of its variables, and whether each end is more than a guess."""
+        program, columns = phases.program, phases.program.structure.columns
+        least_input, most_input = self.problem.guided.extent()
+        lowest = _range(program.lower.slope[:columns], least_input, most_input)[0] + program.lower.constant[:columns]
+        highest = _range(program.upper.slope[:columns], least_input, most_input)[1] + program.upper.constant[:columns]
+        is_bounded = np.isfinite(_range(phases.tenders, lowest, highest))
+
+        # A variable without a bound is taken to reach as far as a state or an outcome does.
+        reach = (most_input - least_input)[program.inputs.indices([*self.problem.state, *self.problem.hidden])].max()
+        lowest = np.where(np.isfinite(lowest), lowest, np.minimum(highest, 0) - reach)
+        highest = np.where(np.isfinite(highest), highest, np.maximum(lowest, 0) + reach)
+        of_state = _range(phases.tender_offset, least_input, most_input)
+        return _range(phases.tenders, lowest, highest) + of_state, is_bounded
 
     def _describe_columns(self, program: Program) -> tuple[list[str], Array]:
         """The name and the item of each variable, by the control or the next state that it is part of."""
@@ -106,7 +115,7 @@ class Entries:
         for name in [*(NEXT + state for state in self.problem.state), *self.problem.guided.controls]:
             shape = program.outputs.shapes[name]
             readout = sparse.coo_array(program.readout[program.outputs.indices([name])])
-            items[readout.col] = np.maximum(items[readout.col], self._item_of_each(shape)[readout.row])
+            items[readout.col] = np.maximum(items[readout.col], _item_of_each(shape, self.items)[readout.row])
             for index, column in zip(readout.row, readout.col, strict=True):
                 labels[column] = _label(name.removeprefix(NEXT), shape, index)
         return labels, items
@@ -122,27 +131,20 @@ class Entries:
     def _count_items(self) -> int:
         """The length of an axis that all states share, if no item's next state holds another item's state."""
         shapes = [np.shape(state.initial) for state in self.problem.state.values()]
-        self.items = max(set.intersection(*map(set, shapes)), default=0)
-        if self.items < FEWEST_ITEMS or self.program is None:
+        items = max(set.intersection(*map(set, shapes)), default=0)
+        if items < FEWEST_ITEMS or self.program is None:
             return 0
-        item = np.concatenate([self._item_of_each(shape) for shape in shapes])
+        item = np.concatenate([_item_of_each(shape, items) for shape in shapes])
         following = self.program.offset.slope[self.program.outputs.indices(NEXT + name for name in self.problem.state)]
         links = sparse.coo_array(following[:, self.program.inputs.indices(self.problem.state)])
-        return self.items if (item[links.row] == item[links.col]).all() else 0
-
-    def _item_of_each(self, shape: tuple[int, ...]) -> Array:
-        if not self.items or self.items not in shape:
-            return np.full(int(np.prod(shape)), -1)
-        return np.asarray(np.indices(shape)[shape.index(self.items)].ravel())
+        return items if (item[links.row] == item[links.col]).all() else 0
 
 
-def _refuse_revenue_as_cost(problem: Problem) -> None:
-    stage = problem.guided.example
-    if not problem.virtual and stage.objective.any() and np.array_equal(stage.objective, -stage.cost[:-1]):
-        raise InputError(
-            "The stage's cost is the opposite of what its model seeks. A cost is always minimised: "
-            "give minus the revenue, or leave the cost out."
-        )
+def _item_of_each(shape: tuple[int, ...], items: int) -> Array:
+    """For each entry of an array, its place along the axis that lists the items, or -1 if there is none."""
+    if not items or items not in shape:
+        return np.full(int(np.prod(shape)), -1)
+    return np.asarray(np.indices(shape)[shape.index(items)].ravel())
 
 
 def _phases(problem: Problem) -> Phases | None:

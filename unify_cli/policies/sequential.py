@@ -36,6 +36,7 @@ class Sequential(Mode):
         self.function: ValueFunction | None = None
         self.step_size = self.layout.size
         self.forecast_layout = Layout({name: problem.example.outcome[name].shape[2:] for name in problem.hidden})
+        # The part of `fitted` that must exist before any feature can be read.
         self._before_features = outcome_ranges(problem) if fitted is None else fitted
         if problem.learnt:
             self._add_values(settings, is_new=fitted is None)

@@ -59,7 +59,7 @@ class StepSolver:
         """The decision as a policy gives it: complete, or with a way to complete it."""
         if self.function is None and not self.unseen:
             return model.solve_plain(inputs) if self.plain else model.solve(inputs)
-        first = self.first(model, inputs)
+        first, _ = self.first(model, inputs)
         if not self.problem.hidden:
             return self._outer(first)
         controls = {name: first.values[name] for name in self.problem.guided.controls}
@@ -67,18 +67,18 @@ class StepSolver:
         decision.recourse = lambda outcomes: self._outer(self.second(model, inputs, first, outcomes))
         return decision
 
-    def first(self, model: StageModel, inputs: Arrays, keep_basis: bool = False) -> Decision:
-        """The solve that chooses the controls."""
-        given = self.first_inputs(inputs)
+    def first(self, model: StageModel, inputs: Arrays, keep_basis: bool = False) -> tuple[Decision, Arrays]:
+        """The solve that chooses the controls, and all that `first_solver` was given for it."""
+        given = self._first_inputs(inputs)
         decision: Decision = self.first_solver(model).solve(given, keep_basis)
         stuck = decision.status == Status.INFEASIBLE
         if self.is_guarded and stuck.any():
             # No controls suit both ends of the outcomes' range. They must then suit the forecast, at least.
             at_forecast = self._depending_on_hidden(given)
             for end in (LEAST, MOST):
-                inputs[end] = np.where(stuck[:, None], at_forecast, given[end])
-            decision = self.first_solver(model).solve(self.first_inputs(inputs), keep_basis)
-        return decision
+                given[end] = np.where(stuck[:, None], at_forecast, given[end])
+            decision = self.first_solver(model).solve(given, keep_basis)
+        return decision, given
 
     def second(
         self, model: StageModel, inputs: Arrays, first: Decision, outcomes: Arrays, keep_basis: bool = False
@@ -101,10 +101,9 @@ class StepSolver:
         """The solver behind `second`."""
         return model.derived(("second", self._key, self._least_relaxed, self.plain), self._second_program, self.plain)
 
-    def first_inputs(self, inputs: Arrays) -> Arrays:
-        """All that `first_solver` takes."""
+    def _first_inputs(self, inputs: Arrays) -> Arrays:
         given = {name: self.ranges[TYPICAL + name][None] for name in self.unseen} | inputs
-        if self.is_guarded and LEAST not in given:
+        if self.is_guarded:
             for end, prefix in ((LEAST, LOW), (MOST, HIGH)):
                 outcomes = {name: self.ranges[prefix + name][None] for name in self.unseen}
                 given[end] = self._depending_on_hidden(given | outcomes)
@@ -135,11 +134,11 @@ class StepSolver:
     def _first_program(self, program: Program) -> Program:
         program = self._prepared(program)
         controls, hidden = self.problem.guided.controls, self.problem.hidden
-        if not self.has_tenders:
+        if not self.has_tenders:  # the recourse is priced at the forecast, with the values on the next state
             program = self._with_state_values(program)
             return Phases(program, controls, hidden).first("priced") if self.is_guarded else program
         assert self.function is not None
-        # The tenders' values stand for the recourse's real cost. Virtual terms of the user's own remain.
+        # The tenders' values stand for the recourse's real cost. So it is free here, but for the user's virtual terms.
         first = Phases(program, controls, hidden).first("virtual" if self.problem.virtual else "free")
         places = self.function.entries.tenders
         outputs = first.outputs.indices([TENDERS])[[self.function.entries.all[place].index for place in places]]

@@ -6,7 +6,7 @@ For one entry the outputs are a level and the drops from each segment to the nex
     value[k] = centre + spread * sinh(activation[k])
 
 So values fall as the entry grows, and a segment that training seldom visits follows its neighbours. The sinh
-spans orders of magnitude in both signs. Where a `Value` gives `centre` and `spread`, each output is a
+spans orders of magnitude in both signs. Where any `Value` gives a `centre` or a `spread`, each output is a
 segment's activation as it stands, and there is no sinh.
 """
 
@@ -40,7 +40,7 @@ class ValueFunction:
             raise InputError("No decision of the stage changes a state, so there is no value to learn.")
         self.problem, self.entries = problem, entries
         self.declared = [problem.learnt[entry.state] if entry.state else Value() for entry in entries.all]
-        self.is_linear = any(value.centre is not None for value in self.declared)
+        self.is_linear = any(value.centre is not None or value.spread is not None for value in self.declared)
         first = [_first_edges(entry, value) for entry, value in zip(entries.all, self.declared, strict=True)]
         if is_flat:
             first = [edges[[0, -1]] for edges in first]

@@ -22,6 +22,8 @@ def why_no_gradients(mode: Sequential) -> str | None:
     problem, program = mode.problem, mode.problem.guided.general
     if program is None or problem.cost is not None:
         return "gradients need a stage that compiles, and whose cost is the real one"
+    if problem.failure_cost is not None:
+        return "gradients do not show the price of a failure"
     if problem.hidden and not mode.solver.has_tenders:
         return "gradients cannot pass from this stage's recourse to its controls"
     return None

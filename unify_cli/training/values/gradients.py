@@ -50,7 +50,6 @@ class Marginals:
 class Gradients:
     """Collects `Marginals`."""
 
-    name = "gradients"
     memory = 6  # rounds whose samples are kept
 
     def __init__(
@@ -103,8 +102,7 @@ class Gradients:
             action[:, own:] += function.raising(self.rng.normal(0, self.exploration, shape))
             shift = self.entries * width * self.rng.uniform(-JITTER, JITTER, shape)
             steps.append(self.simulator.advance(solver, paths, view, features, action, shift))
-            goes_on = paths.is_going[min(time + 1, len(paths.rows) - 1)]
-            state = {name: np.where(goes_on, after.T, state[name].T).T for name, after in steps[-1].state.items()}
+            state = steps[-1].state_where(paths.goes_on(time))
         return steps
 
     def _backward(self, paths: Paths, step: Step, later: Array) -> tuple[Array, Array]:
@@ -112,7 +110,7 @@ class Gradients:
         solver, model = self.mode.solver.relaxed(self.relaxation), self.simulator.model
         count, states = len(later), list(self.problem.state)
         by_outputs = {NEXT + name: values for name, values in self.states.unpack(later).items()}
-        first_solver, first_inputs = solver.first_solver(model), solver.first_inputs(step.inputs)
+        first_solver, first_inputs = solver.first_solver(model), step.first_inputs
         if not solver.has_tenders:
             found = first_solver.backward(first_inputs, step.first, by_outputs, 1.0, states)
             return self.states.pack(found, count), np.zeros((count, 0))

@@ -33,6 +33,10 @@ class Paths:
     def __len__(self) -> int:
         return int(self.rows.shape[1])
 
+    def goes_on(self, time: int) -> Array:
+        """Which paths have a step after this one."""
+        return self.is_going[time + 1] if time + 1 < len(self.rows) else np.zeros(len(self), bool)
+
 
 @dataclass
 class Step:
@@ -41,11 +45,16 @@ class Step:
     view: View
     features: Array
     inputs: Arrays
+    first_inputs: Arrays  # of the first solve, with all that the package adds
     first: Decision  # the solve that chose the controls
     last: Decision  # the solve that chose the recourse: the same, where nothing is hidden
     position: Array  # [lanes, entries]: where each valued entry ended up
     cost: Array  # real and discounted
     state: Arrays
+
+    def state_where(self, goes_on: Array) -> Arrays:
+        """The state for the next step. A lane that has ended repeats this step, from the same state."""
+        return {name: np.where(goes_on, after.T, self.view.state[name].T).T for name, after in self.state.items()}
 
 
 class Simulator:
@@ -100,7 +109,8 @@ class Simulator:
         inputs = problem.stage_inputs(view) | self.mode.virtual(view, action)
         if shift is not None:
             inputs[SHIFT] = shift
-        decision = first = solver.first(model, inputs, keep_basis)
+        first, first_inputs = solver.first(model, inputs, keep_basis)
+        decision = first
         if problem.hidden:
             decision = replace(first, cost=None)
             decision.recourse = lambda outcomes: solver.second(model, inputs, first, outcomes, keep_basis)
@@ -111,7 +121,7 @@ class Simulator:
         position[:, entries.tenders if solver.has_tenders else entries.states] = first.values[POSITION]
         if solver.has_tenders and len(entries.states):
             position[:, entries.states] = last.values[POSITION]
-        return Step(view, features, inputs, first, last, position, cost, state)
+        return Step(view, features, inputs, first_inputs, first, last, position, cost, state)
 
     def importance(self, costs: Array) -> Array:
         """How much paths of these total costs count. They differ only where the tail has a weight."""

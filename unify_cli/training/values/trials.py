@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays, take
+from unify_cli.optimization.highs import Status
 from unify_cli.policies.network import Frozen
 from unify_cli.training.values.paths import Paths, Simulator, Step
 
@@ -47,10 +48,22 @@ class Differences:
         return np.asarray(abs(self.target) @ moved / np.maximum(moved.sum(axis=1) @ moved, 1e-9))
 
 
+@dataclass
+class Lanes:
+    """The paths themselves, in their order, and then the twins that are under way."""
+
+    path: Array  # that the lane follows, which is also the lane of that path
+    sample: Array  # that a twin adds to; -1 for a path
+    has_failed: Array  # at the problem's `failure_cost`; it then pays nothing more
+    state: Arrays
+
+    def __getitem__(self, lanes: Array) -> "Lanes":
+        return Lanes(self.path[lanes], self.sample[lanes], self.has_failed[lanes], take(self.state, lanes))
+
+
 class Trials:
     """Collects `Differences` with exact solves."""
 
-    name = "trials"
     memory = 20  # rounds whose samples are kept
 
     def __init__(self, simulator: Simulator, entries: Array) -> None:
@@ -66,35 +79,37 @@ class Trials:
     def collect(self, network: Frozen, count: int) -> tuple[Differences, int]:
         """Samples from this many paths, and the number of solves that they took."""
         paths = self.simulator.draw(count)
-        # The first lanes are the paths themselves. Each further one is a twin, and adds to one sample's extra cost.
-        path_of, sample_of = np.arange(count), np.zeros(0, int)
-        state, extra_cost, parts, solves = paths.initial, np.zeros(0), [], 0
-        path_cost = np.zeros(count)
+        lanes = Lanes(np.arange(count), np.full(count, -1), np.zeros(count, bool), paths.initial)
+        path_cost, extra_cost = np.zeros(count), np.zeros(0)  # the latter of each sample's twin over its path
+        described, solves = [], 0
         for time in range(len(paths.rows)):
-            old, sources = len(path_of), np.tile(paths.teaches[time].nonzero()[0], TWINS)
-            lanes = np.concatenate([np.arange(old), sources])
-            path_of = path_of[lanes]
-            step, own_change, differs = self._step_with_twins(network, paths, time, path_of, take(state, lanes), old)
-            solves += len(lanes)
-            path_cost += step.cost[:count] * paths.is_going[time]
+            # Each path sends out new twins, and all lanes take the step together.
+            old = len(lanes.path)
+            sending = (paths.teaches[time] & ~lanes.has_failed[:count]).nonzero()[0]
+            lanes = lanes[np.concatenate([np.arange(old), np.tile(sending, TWINS)])]
+            step, own_change, differs = self._step_with_twins(network, paths, time, lanes.path, lanes.state, old)
+            solves += len(lanes.path)
 
-            twins = old + differs.nonzero()[0]
-            parts.append((*self._describe(step, twins, path_of[twins], own_change[differs]), path_of[twins]))
-            kept = np.concatenate([np.arange(count, old), twins])
-            sample_of = np.concatenate([sample_of, len(extra_cost) + np.arange(len(twins))])
-            extra_cost = np.concatenate([extra_cost, np.zeros(len(twins))])
-            extra_cost[sample_of] += step.cost[kept] - step.cost[path_of[kept]]
+            # A new twin that decided otherwise opens a sample.
+            new = old + differs.nonzero()[0]
+            described.append((*self._describe(step, new, lanes.path[new], own_change[differs]), lanes.path[new]))
+            lanes.sample[new] = len(extra_cost) + np.arange(len(new))
+            extra_cost = np.append(extra_cost, np.zeros(len(new)))
 
-            goes_on = paths.is_going[min(time + 1, len(paths.rows) - 1)]
-            apart = _differ(step.state, kept, path_of[kept]) & goes_on[path_of[kept]]
-            after = take(step.state, np.concatenate([np.arange(count), kept[apart]]))
-            for name, values in after.items():
-                values[:count][~goes_on] = state[name][:count][~goes_on]
-            state, sample_of = after, sample_of[apart]
-            path_of = np.concatenate([np.arange(count), path_of[kept[apart]]])
+            twins = (lanes.sample >= 0).nonzero()[0]
+            cost = step.cost * paths.is_going[time, lanes.path] * ~lanes.has_failed
+            path_cost += cost[:count]
+            extra_cost[lanes.sample[twins]] += cost[twins] - cost[lanes.path[twins]]
+
+            # A twin ends where it meets its path again.
+            goes_on = paths.goes_on(time)[lanes.path]
+            lanes.state = step.state_where(goes_on)
+            lanes.has_failed |= step.last.status > Status.UNPROVED
+            is_apart = _differ(lanes.state | {"failed": lanes.has_failed * 1.0}, twins, lanes.path[twins])
+            lanes = lanes[np.concatenate([np.arange(count), twins[is_apart & goes_on[twins]]])]
         self.solves_per_path = solves / count
-        *described, path = (np.concatenate(part) for part in zip(*parts, strict=True))
-        return self._samples(described, extra_cost, self.simulator.importance(path_cost)[path]), solves
+        *parts, path = (np.concatenate(part) for part in zip(*described, strict=True))
+        return self._samples(parts, extra_cost, self.simulator.importance(path_cost)[path]), solves
 
     def _step_with_twins(
         self, network: Frozen, paths: Paths, time: int, path_of: Array, state: Arrays, old: int
@@ -123,13 +138,15 @@ class Trials:
         """All that can be said of new twins before their cost is known."""
         function, entries = self.simulator.function, self.simulator.function.entries
         between = function.filled(step.position[twins]) - function.filled(step.position[paths])
-        between[own_change.any(axis=1)] = 0
+        is_unsolved = step.first.status > Status.UNPROVED
+        between[own_change.any(axis=1) | is_unsolved[twins] | is_unsolved[paths]] = 0
         assert step.first.cost is not None and step.last.cost is not None
         priced = step.first.cost[twins] - step.first.cost[paths]
         if self.mode.solver.has_tenders:
             # A twin that chose other tenders teaches their values. Any other teaches those of the recourse.
             in_first = abs(between[:, entries.tenders]).sum(axis=(1, 2)) > 0
-            between[np.ix_(in_first, entries.states)] = 0
+            has_failed = step.last.status > Status.UNPROVED
+            between[np.ix_(in_first | has_failed[twins] | has_failed[paths], entries.states)] = 0
             priced = np.where(in_first, priced, step.last.cost[twins] - step.last.cost[paths])
         centre, spread = (
             np.broadcast_to(part, (len(step.view), *part.shape[1:])) for part in function.frame(step.view)
