@@ -18,6 +18,8 @@ The method is TUNING (De Filippo, Lombardi and Milano), the baseline of the UNIF
 itself the leader would choose costs at which a stage is indifferent, and break each tie in its own favour. So x must
 stay optimal when the cost of each next state is *shifted* by `margin` either way, with a set of multipliers for each
 shift. That rules out the ties that would change the next state, and no others.
+
+Below, a *stage* is one follower: one step of one scenario. Arrays list the stages scenario by scenario.
 """
 
 from dataclasses import dataclass
@@ -69,9 +71,10 @@ class Kkt:
 
     def solve(self, points: Array, state: Array, limits: Limits) -> Tuned:
         """`points` are the scenarios' inputs, [scenarios, steps, size], with zero virtual parameters."""
-        futures, steps = points.shape[:2]
-        chain = Chain(self.block, futures, steps)
-        numbers = chain.load(points, state, self.block.worth)
+        scenarios, steps = points.shape[:2]
+        chain = Chain(self.block, futures=scenarios, slots=steps)
+        chain.load(points, state, self.block.worth)
+        numbers = self.block.numbers(points)  # each stage's costs and bounds
         conditions = self._conditions(points, numbers, state)
         # Multipliers, and with them q and v, are measured in a unit that suits the solver.
         scale = DUAL_RANGE / (conditions.largest_multiplier.max() or 1.0)
@@ -89,7 +92,9 @@ class Kkt:
         solution = solve_integer(matrix, integer, cost, lower, upper, limits, start)
         found = solution.x[:, 0]
         virtual = found[columns.slices["virtual"]].reshape(steps, -1) / scale
-        fixed_cost = numbers["fixed_cost"][..., 0].mean(axis=0) @ self.block.discount ** np.arange(steps)
+        # The MILP's objective lacks the part of the real cost that no variable changes.
+        fixed_by_step = numbers["fixed_cost"].reshape(scenarios, steps).mean(axis=0)
+        fixed_cost = fixed_by_step @ self.block.discount ** np.arange(steps)
         return Tuned(virtual, cost @ found + fixed_cost, int(solution.status[0]), solution.gap[0])
 
     def _conditions(self, points: Array, numbers: Arrays, state: Array) -> _Conditions:
@@ -99,8 +104,9 @@ class Kkt:
 
         right_side = follower.as_inequalities(numbers["lower"], numbers["upper"])
         least, most = implied_ranges(self.block, numbers, state)
-        least_slack = follower.as_inequalities(least, most) - right_side
-        largest_slack = follower.as_inequalities(most, least) - right_side
+        # A lower bound is slackest where its row is at its most, and an upper bound where it is at its least.
+        least_slack = follower.as_inequalities(for_lower=least, for_upper=most) - right_side
+        largest_slack = follower.as_inequalities(for_lower=most, for_upper=least) - right_side
         if not np.isfinite(largest_slack).all():
             raise Unsupported(NO_BOUND)
         can_be_tight = least_slack <= 1e-9
@@ -128,7 +134,7 @@ class Kkt:
         """The MILP's matrix, and the lower and upper bounds of each of its four groups of rows."""
         follower = self.follower
         shifts, stages = len(follower.shifts), len(conditions.objective)
-        own = slice(follower.columns)
+        own = slice(follower.columns)  # what a follower chooses: every column but the incoming state
 
         # G x + largest_slack z <= g + largest_slack
         slack_on_x = _for_each(follower.inequalities, stages)
@@ -139,7 +145,7 @@ class Kkt:
         limit_on_tight = _repeated(sparse.diags_array(-scale * conditions.largest_multiplier.ravel()), shifts)
         multipliers = limit_on_tight.shape[0]
 
-        # G' lambda + E' mu - V v = q + shift
+        # G' lambda + E' mu - V v = q + shift. Each step has its own v, which all scenarios and shifts share.
         on_virtual = _repeated(_for_each(-follower.virtual_cost, chain.slots), shifts * chain.futures)
         on_lambda = _for_each(follower.inequalities[:, own].T, shifts * stages)
         on_mu = _for_each(follower.equalities[:, own].T, shifts * stages)

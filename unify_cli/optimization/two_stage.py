@@ -9,7 +9,8 @@ The controls x are chosen first. Then a scenario s comes true, and its own recou
 Source: Birge and Louveaux, Introduction to Stochastic Programming.
 
 Written out, that has a copy of the recourse for each scenario. But most recourse is a plain shortage, whose scenarios
-merge into one row with a few bounded variables (`shortage.py`). Only the rest is copied. The model is therefore:
+merge into one row. That row gets a bounded variable for each *stretch* between two neighbouring scenarios' needs (see
+`shortage.py`). Only the other recourse is copied. The model is therefore:
 
                         controls   stretches   copies of y
     rows of controls       A
@@ -38,7 +39,8 @@ class TwoStage:
         self.program, self.limits = program, limits
         self.controls = Layout({name: program.outputs.shapes[name] for name in controls})
         structure, outputs = program.structure, program.outputs.indices(controls)
-        is_control = np.isin(np.arange(structure.columns), program.readout[outputs].indices)
+        # A column is a control if any of the named controls has a coefficient on it.
+        is_control = abs(program.readout[outputs]).sum(axis=0) > 0
         if not is_control[structure.exclusive].all():
             raise Unsupported("Planning on scenarios needs every exclusive pair to be among the controls.")
 
@@ -63,7 +65,7 @@ class TwoStage:
         give each entry a distribution of its own.
         """
         program = self.program
-        points = program.points(inputs).T
+        points = program.points(inputs).T  # all inputs in one vector, with a column for each scenario
         scenarios = points.shape[1]
         cost, lower, upper = program.cost(points), program.lower(points), program.upper(points)
 
@@ -84,7 +86,8 @@ class TwoStage:
 
         # What the scenarios share must keep the tightest of their bounds.
         low = self._bounds(lower.max(axis=1), lower[:, copied], np.zeros(len(stretches.row)), stretches.largest_need)
-        high = self._bounds(upper.min(axis=1), upper[:, copied], stretches.width, stretches.largest_need + np.inf)
+        no_limit = np.full(len(self.shortages.rows), np.inf)
+        high = self._bounds(upper.min(axis=1), upper[:, copied], stretches.width, no_limit)
         solver = Solver(self._structure(stretches, len(copied)), low, high, self.limits)
         solution = solver.solve(objective[:, None], low[:, None], high[:, None])
 
@@ -105,11 +108,12 @@ class TwoStage:
         )
         whole_controls, whole_copied = stage.integer[self.control_columns], stage.integer[self.copied_columns]
         integer = np.concatenate([whole_controls, np.zeros(count, bool), np.tile(whole_copied, copies)])
-        return Structure(matrix, integer, np.searchsorted(self.control_columns, stage.exclusive))
+        pairs = np.searchsorted(self.control_columns, stage.exclusive)  # their places among the controls
+        return Structure(matrix, integer, pairs)
 
     def _bounds(self, tightest: Array, by_copy: Array, of_stretches: Array, of_shortage_rows: Array) -> Array:
         """One side of the model's bounds: those of its three groups of columns, and then of its rows."""
-        first_row = self.program.structure.columns
+        first_row = self.program.structure.columns  # the stage's bounds too list its columns before its rows
         return np.concatenate(
             [
                 tightest[self.control_columns],
