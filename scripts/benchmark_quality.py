@@ -44,7 +44,12 @@ PARTS = {
     "wsmc": {
         "default": ("wsmc", {"baselines": SCENARIOS}, "data.seed", THREE),
         "a2c": ("wsmc", {"trainer": "a2c", "baselines": ["floor"]}, "data.seed", THREE),
-        "wide": ("wsmc", WIDE | {"baselines": [*FITTED, "quantile", "pto"], "data.test_instances": 30}, "data.seed", THREE),
+        "wide": (
+            "wsmc",
+            WIDE | {"baselines": [*FITTED, "quantile", "pto"], "data.test_instances": 30},
+            "data.seed",
+            THREE,
+        ),
     },
     "kidney": {"default": ("kidney", {}, "seed", THREE)},
 }

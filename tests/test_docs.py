@@ -10,14 +10,16 @@ import pytest
 from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+RUNNABLE = [page for page in PAGES if "```sh" in page.read_text() or page.stem == "python"]
 SMALL = {
     "train": ["budget=0.01", "data.test_instances=2", "tuning.instances=1", "tuning.gap=0.01"],
     "size": ["budget=0.01", "plant.capacity_kwh=40", "hydra.launcher.n_jobs=1"],
+    "tune": ["budget=0.01", "trials=2", "final_seeds=1", "workers=1", "baselines=[]", "plots=false"],
     "reproduce": ["preset=quick", "only=[fig5]", "wsmc.problems=[0]", "wsmc.instances=2"],
 }
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```sh" in page.read_text()], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
 def test_the_commands_of_a_page_run(unify, page):
     for folder in ("data", "docs"):
         shutil.copytree(ROOT / folder, folder)
@@ -29,6 +31,7 @@ def test_the_commands_of_a_page_run(unify, page):
         elif language == "python":
             Path("block.py").write_text(block)
             runpy.run_path("block.py")
+            ran += 1
         elif language == "sh":
             for command in re.findall(r"(?:^|/)unify (.*)", block, re.MULTILINE):
                 words = shlex.split(command, comments=True)
@@ -37,7 +40,16 @@ def test_the_commands_of_a_page_run(unify, page):
     assert ran
 
 
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
 def test_links_lead_somewhere():
+    broken = []
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert not broken

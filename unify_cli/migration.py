@@ -64,7 +64,7 @@ FROM_FORMAT_1: list[Callable[[Stored], None]] = [
 
 def record_from_format_1(config: dict[str, Any], instances: list[str]) -> tuple[list[str], list[int]]:
     """What a run.json of format 1 lacks: the use case's own metrics, and the lengths of the runs of test instances."""
-    metrics = ["captured", "floor_ratio"]
+    metrics = ["gap", "captured", "floor_ratio"]
     if not config.get("plant", {}).get("carry_over"):
         return metrics, [1] * len(instances)
     # A day is named by its date or by its number.

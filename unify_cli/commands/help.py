@@ -18,8 +18,7 @@ _DATA = """\
   data.dir=DIR       the authors' folder, with data=paper
   data.path=FILE     your CSV, with data=csv; WSMC also needs data.sets=FILE
   data.split=        chronological, weeks, random, per-instance
-  baselines=[...]    oracle, myopic, constant, tuning, pto, saa, sddp, pto-K, saa-K;
-                     EMS: no-battery, self-consumption; WSMC: floor, quantile
+  baselines=[...]    such as oracle, myopic, constant, pto and saa; `unify check` lists all that apply
   output_dir=DIR     by default a new folder under outputs/
   --config-dir DIR   where your own use_case/, experiment/ and group files are"""
 _DETAILS = {

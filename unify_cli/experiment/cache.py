@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import fields
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +13,13 @@ from unify_cli.arrays import digest
 from unify_cli.errors import InputError
 from unify_cli.experiment.config import FIXED_IN_TRAINING
 from unify_cli.experiment.experiment import Experiment
-from unify_cli.experiment.identity import Identity
-from unify_cli.locations import PACKAGE
+from unify_cli.experiment.identity import Identity, package_hash
 from unify_cli.simulation import Rollout
 
 STEP = "step:"  # prefix of the recorded steps among a file's arrays
+# Keys that only some baselines read. One that is not listed here is taken to read them all.
+BASELINE_KEYS = ("scenarios", "tuning", "sddp")
+READS = {"oracle": (), "myopic": (), "constant": (), "pto": ("scenarios",), "saa": ("scenarios",)}
 
 
 def cached(experiment: Experiment, identity: Identity | None, name: str, compute: Callable[[], Rollout]) -> Rollout:
@@ -28,11 +28,11 @@ def cached(experiment: Experiment, identity: Identity | None, name: str, compute
     # Only a compiled stage in a use case's file can be told apart from every other.
     if identity is None or not run.cache or experiment.config.use_case is None or problem.plain.general is None:
         return compute()
-    unrelated = [*FIXED_IN_TRAINING, "baselines", "baseline_seconds"]
-    unrelated += [group for group in ("tuning", "sddp") if group != name]
-    if name not in ("pto", "saa", *problem.baselines):
-        unrelated.append("scenarios")
-    key = digest(name, experiment.seconds_for(name), identity.without(*unrelated), _code_hash())
+    unread = [
+        key for key in BASELINE_KEYS if key not in READS.get(name, BASELINE_KEYS) and name not in problem.baselines
+    ]
+    unrelated = [*FIXED_IN_TRAINING, "baselines", "baseline_seconds", *unread]
+    key = digest(name, experiment.seconds_for(name), identity.without(*unrelated), package_hash())
     path = (run.cache_dir or user_cache_path("unify")) / f"{key[:32]}.npz"
 
     with ExitStack() as stack:
@@ -45,12 +45,6 @@ def cached(experiment: Experiment, identity: Identity | None, name: str, compute
         with suppress(OSError):
             _write(path, result)
         return result
-
-
-@cache
-def _code_hash() -> str:
-    sources = (path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))
-    return digest(*sources, version("highspy"), version("numpy"))
 
 
 def _write(path: Path, result: Rollout) -> None:

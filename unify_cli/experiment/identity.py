@@ -12,7 +12,8 @@ import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import partial
+from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -81,6 +82,13 @@ class Identity:
         kept = {key: value for key, value in self.settings.items() if group_of(key) not in groups}
         keys = sorted((key, repr(value)) for key, value in kept.items() if not isinstance(value, Path))
         return digest(keys, self.data, self.model)
+
+
+@cache
+def package_hash() -> str:
+    """A hash of unify's own code, and of the versions of the libraries that its answers depend on most."""
+    sources = (path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))
+    return digest(*sources, version("highspy"), version("numpy"))
 
 
 def _stage(problem: Problem) -> list[Any]:

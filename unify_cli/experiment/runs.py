@@ -1,5 +1,6 @@
 """The one pass of a run: an experiment is trained, scored, and written to its folder."""
 
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from unify_cli.errors import InfeasibleStage, InputError
 from unify_cli.experiment.experiment import Experiment, as_json
 from unify_cli.experiment.fitting import History, fit
-from unify_cli.experiment.identity import Identity
+from unify_cli.experiment.identity import Identity, package_hash
 from unify_cli.experiment.scoring import score
 from unify_cli.policies.saved import Saved
 from unify_cli.results.folder import RunFolder
@@ -32,6 +33,10 @@ def run_into(
     folder = RunFolder(path)
     with folder.claim(identity.run) as finished:
         if finished:
+            if (folder.record() or {}).get("package_hash") != package_hash():
+                print(
+                    f"{path} was finished by another version of unify. Move it to have it run again.", file=sys.stderr
+                )
             return False
         folder.begin(as_json(experiment.settings()), _record(experiment, identity, command))
         with _recording_failure(folder), threadpool_limits(1):  # more threads only slow arrays this small
@@ -62,6 +67,7 @@ def _record(experiment: Experiment, identity: Identity, command: str) -> dict[st
         "data_seed": experiment.config.data.seed,
         "data_hash": identity.data,
         "model_hash": identity.model,
+        "package_hash": package_hash(),
         "task_hash": identity.task,
         "request": experiment.config.given,
     }

@@ -63,10 +63,12 @@ def gather(root: Path) -> tuple[list[Setting], list[str]]:
     return sorted(settings.values(), key=lambda setting: setting.label), notes
 
 
-def own_metrics(settings: list[Setting]) -> list[str]:
-    """The columns that the use cases added to what the terminal shows."""
+def shown_metrics(settings: list[Setting]) -> list[str]:
+    """The figures that the runs showed in the terminal, a use case's own included."""
     runs = [run for setting in settings for run in setting.runs.values()]
-    return list(dict.fromkeys(name for run in runs for name in run.record["metrics"]))
+    names = dict.fromkeys(name for run in runs for name in run.record["metrics"])
+    # The ratio says what the gap says, and a figure on the first instances is there to compare baselines by.
+    return [name for name in names if name not in (*MEAN_ONLY, "method", "ratio") and "_first_" not in name]
 
 
 def compare_settings(settings: list[Setting]) -> pd.DataFrame:

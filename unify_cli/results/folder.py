@@ -18,7 +18,7 @@ from unify_cli.arrays import digest
 from unify_cli.errors import InputError
 from unify_cli.migration import FORMAT
 from unify_cli.results import plots, tables
-from unify_cli.results.results import PRINTED, Results
+from unify_cli.results.results import Results
 
 PACKAGES = "unify-cli highspy pulp numpy scipy pandas stable-baselines3 torch gymnasium hydra-core"
 CHECKED = ("config.yaml", "policy.npz", "summary.csv", "costs.csv", "learning_curve.csv")  # commands read these back
@@ -138,7 +138,7 @@ class RunFolder:
         self._mark(
             "finished",
             validation={name: None if pd.isna(value) else value for name, value in results.validation.items()},
-            metrics=[name for name in results.printed if name not in PRINTED],
+            metrics=results.printed,
             files=files,
             checksums={name: self._checksum(name) for name in files if name in CHECKED},
             blocks=" ".join(map(str, results.blocks)),

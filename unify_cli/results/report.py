@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from unify_cli.results import plots, tables
-from unify_cli.results.comparison import Setting, compare_settings, gather, own_metrics
+from unify_cli.results.comparison import Setting, compare_settings, gather, shown_metrics
 from unify_cli.results.folder import write_derived
 
 MOST_CURVES = 12
@@ -54,7 +54,7 @@ def write(root: Path, target: Path) -> str:
     """Write the report on the runs below `root` into `target`, and return it as text."""
     settings, problems = gather(root)
     table = compare_settings(settings)
-    sections = [Section("Settings", _overview(table, own_metrics(settings)), [ABOUT_SETTINGS, *problems])]
+    sections = [Section("Settings", _overview(table, shown_metrics(settings)), [ABOUT_SETTINGS, *problems])]
     differences = _paired(table)
     if len(differences.columns) > 1:
         sections.append(Section("Paired differences", differences, [ABOUT_DIFFERENCES]))
@@ -108,11 +108,11 @@ def _with_interval(table: pd.DataFrame, column: str) -> list[str]:
     return cells
 
 
-def _overview(table: pd.DataFrame, own_metrics: list[str]) -> pd.DataFrame:
+def _overview(table: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
     """The columns worth showing. report.csv has them all."""
     shown = table[["setting", "task", "best", "seeds", "missing_seeds", "validation_cost"]].copy()
     shown["best"] = table["best"].map({True: "best", False: ""})
-    for name in ("mean_cost", "tail_cost", "gap", *own_metrics):
+    for name in dict.fromkeys(["mean_cost", *metrics]):
         if name in table and table[name].notna().any():
             shown[name] = _with_interval(table, name) if f"{name}_high" in table else table[name]
     for name in ("failed", "train_seconds", "decide_ms"):
