@@ -19,7 +19,7 @@ from unify_cli.arrays import Array, Arrays, digest, take
 from unify_cli.errors import InputError
 from unify_cli.forecast import outcome_range
 from unify_cli.instances import Instances, Reachable, View, at_step
-from unify_cli.optimization.block import Block
+from unify_cli.optimization.block import Block, constrains
 from unify_cli.optimization.compiler import CompiledStage
 from unify_cli.optimization.cuts import Cuts
 from unify_cli.optimization.highs import FEASIBILITY, Limits
@@ -70,10 +70,10 @@ class FinalBounds:
         self.final = self.open.copy()
         self.final[: len(final.constants)] = final.constants  # their directions come first
 
-        self.known = [name for name in train.known if name in stage.ranges and self._constrains(name)]
+        self.known = [name for name in train.known if name in stage.ranges and constrains(program, name)]
         distinct = len({self._key(train, run) for run in train.runs()}) if self.known else 1
         affordable = WORK // (distinct * train.horizon * len(self.directions))
-        is_uncertain = any(self._constrains(name) for name in self.outcomes)
+        is_uncertain = any(constrains(program, name) for name in self.outcomes)
         self.paths = min(len(train), int(np.clip(affordable, FEWEST_PATHS, MOST_PATHS))) if is_uncertain else 1
         self._by_run: dict[str, Array] = {}
         self._local = threading.local()
@@ -199,14 +199,6 @@ class FinalBounds:
             values = train.outcome[name]
             inputs[name] = np.stack([values.min(axis=(0, 1)), values.max(axis=(0, 1))])[None]
         return self.block.points(inputs, (len(steps), 2))
-
-    def _constrains(self, name: str) -> bool:
-        """Whether this input changes which next states are possible."""
-        program = self.block.stage
-        places = program.places([name])
-        moved = (program.lower, program.upper, program.offset[self.block.next_outputs])
-        is_coefficient = np.isin(program.structure.products[:, 2], places).any()
-        return bool(is_coefficient or any(part.depends_on(places).any() for part in moved))
 
     def _key(self, instances: Instances, run: Array) -> str:
         return digest(instances.lengths[run], *(instances.known[name][run] for name in self.known))

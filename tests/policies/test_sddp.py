@@ -13,13 +13,14 @@ from unify_cli.policies.context import SddpSettings
 from unify_cli.policies.sddp import SddpPolicy
 
 
-def step_of_a_plant(model, stock, price, need, tag="", make=None, shortage=True, scale=1.0):
+def step_of_a_plant(model, stock, price, need, tag="", make=None, shortage=True, scale=1.0, closes=False):
     """Make a product at a price, age it by a step, and sell it. A shortage is dear, or else forbidden."""
     make = model.add_variable(f"make{tag}", 0, 5) if make is None else make
+    model += make <= (0.5 if closes and price > 2 else 5)
     short = model.add_variable(f"short{tag}", 0, None if shortage else 0)
     ripe = model.add_variable(f"ripe{tag}", 0, 9)
     model += ripe <= stock[0] + stock[1] + 0.5 * make + short - need
-    cost = price * make + 11 * short + 0.3 * ripe + 0.1 * need + 0.2 * stock[1]
+    cost = price * make + 11 * short + 0.3 * ripe + 0.1 * need * (price if closes else 1) + 0.2 * stock[1]
     return make, [ripe, 0.5 * make], scale * cost
 
 
@@ -71,6 +72,8 @@ CASES = {
     "seen and unseen": {"prices": [1, 5], "needs": [1, 5], "steps": 3, "unseen": True, "worth": 1.0},
     "no shortage allowed": {"prices": [1, 4], "needs": [1, 5.1], "steps": 3, "shortage": False},
     "no shortage, unseen": {"prices": [2], "needs": [1, 5.1], "steps": 4, "shortage": False, "unseen": True},
+    "a branch": {"prices": [1, 3], "needs": [1, 5], "steps": 3, "closes": True},
+    "a branch, unseen": {"prices": [1, 3], "needs": [1, 5], "steps": 3, "closes": True, "unseen": True},
     "tiny costs": {"prices": [2], "needs": [1, 6], "steps": 3, "scale": 1e-8, "worth": 1.0},
     "huge costs": {"prices": [2], "needs": [1, 6], "steps": 3, "scale": 1e8, "worth": 1.0},
 }

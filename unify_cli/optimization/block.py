@@ -27,6 +27,14 @@ from unify_cli.optimization.program import Affine, Program, fastest
 from unify_cli.optimization.stage import NEXT
 
 
+def constrains(program: Program, name: str) -> bool:
+    """Whether this input changes which decisions and next states are possible, and not just what they cost."""
+    places = program.places([name])
+    is_coefficient = np.isin(program.structure.products[:, 2], places).any()
+    moved = (program.lower, program.upper, program.offset)
+    return bool(is_coefficient or any(part.depends_on(places).any() for part in moved))
+
+
 def inputs_as_columns(
     program: Program, names: Sequence[str], low: Any = -np.inf, high: Any = np.inf, integer: Any = False
 ) -> Program:

@@ -13,7 +13,7 @@ import numpy as np
 
 from unify_cli.arrays import Array
 from unify_cli.errors import Unsupported
-from unify_cli.optimization.block import Block
+from unify_cli.optimization.block import Block, constrains
 
 MOST_BASES = 20_000
 NO_BOUND = "tuning needs big-M values, but a variable has no stated or implied bound."
@@ -79,8 +79,7 @@ def _require_convex_with_virtual_costs(block: Block, virtual: list[str]) -> None
     program = block.program
     if program.structure.integer.any() or len(program.structure.exclusive):
         raise Unsupported("tuning needs a convex stage, and this one has integers or exclusive pairs.")
-    places = program.inputs.indices(virtual)
-    if any(part.depends_on(places).any() for part in (program.lower, program.upper, program.offset)):
+    if any(constrains(program, name) for name in virtual):
         raise Unsupported("tuning serves virtual costs only, and these virtual parameters enter bounds.")
     if program.objective.depends_on(program.inputs.indices(block.states.shapes)).any():
         raise Unsupported("tuning needs an objective in which no state multiplies a variable.")

@@ -33,11 +33,10 @@ KEPT_PLANES = 500  # the latest, for each step
 
 @dataclass
 class Scenarios:
-    """The inputs of one step. A point is the sum of a `seen` one, a `hidden` one and the state."""
+    """The inputs of one step: each case of what is seen when the controls are chosen, with each of what is hidden."""
 
-    seen: Array  # [count, size], known when the controls are chosen
+    points: Array  # [seen, hidden, size]; where nothing is hidden, that axis has one entry
     seen_chances: Array
-    hidden: Array  # [count, size]; one row of zeros where nothing is hidden
     hidden_chances: Array
 
 
@@ -84,16 +83,19 @@ class _Node:
     def __init__(self, step: Step, scenarios: Scenarios, cuts: Cuts, later: Cuts) -> None:
         self.step, self.scenarios, self.cuts, self.later = step, scenarios, cuts, later
         self.model = CutModel(step, later, scenarios.hidden_chances)
-        costs = step.program.cost(scenarios.seen.T)[:-1]
-        self.shares_planes = bool((costs == costs[:, :1]).all())
+        # A plane holds for other seen cases if those change no cost, and move every hidden case alike.
+        points = scenarios.points
+        costs = step.block.numbers(points)["cost"]
+        moves = points - points[:1]
+        self.shares_planes = bool((costs == costs[:1]).all() and (moves == moves[:, :1]).all())
         self.constants = np.empty(0)
-        self.slopes = np.empty((0, scenarios.seen.shape[1]))
+        self.slopes = np.empty((0, points.shape[2]))
 
     def next_state(self, state: Array, rng: np.random.Generator) -> Array | None:
         """Where the present policy leads from this state in one random scenario, or None if it has no decision."""
         scenarios = self.scenarios
-        seen = self._with_state(state)[_draw(scenarios.seen_chances, rng)]
-        solved = _bounded(self.model.solve(seen + scenarios.hidden))
+        case = self._with_state(state)[_draw(scenarios.seen_chances, rng)]
+        solved = _bounded(self.model.solve(case))
         if solved.status != Status.OPTIMAL:
             return None
         return solved.columns[_draw(scenarios.hidden_chances, rng), self.step.columns.slices["y"]]
@@ -105,18 +107,18 @@ class _Node:
         if self.shares_planes and len(points) > SOLVED_SCENARIOS:
             chosen = np.sort(rng.permutation(chosen)[:SOLVED_SCENARIOS])  # neighbours in turn, for warm starts
 
-        values, slopes = np.empty(len(chosen)), np.empty((len(chosen), points.shape[1]))
-        for index, point in enumerate(points[chosen]):
-            solved = _bounded(self.model.solve(point + self.scenarios.hidden))
+        values, slopes = np.empty(len(chosen)), np.empty((len(chosen), points.shape[2]))
+        for index, case in enumerate(points[chosen]):
+            solved = _bounded(self.model.solve(case))
             if solved.status != Status.OPTIMAL:
-                self._add_feasibility_cut(point, state)
+                self._add_feasibility_cut(case, state)
                 return
             values[index], slopes[index] = solved.value, self.model.slope() + self.step.fixed_cost_slope
         if not self.later.is_bounded:
             return
 
         if len(chosen) < len(points):
-            values, slopes = self._highest_planes(points, points[chosen], values, slopes)
+            values, slopes = self._highest_planes(points[:, 0], points[chosen, 0], values, slopes)
         chances = self.scenarios.seen_chances
         value, slope = chances @ values, chances @ slopes[:, state_inputs]
         if value - self.cuts.cost(state) > 1e-9 * abs(value):
@@ -126,10 +128,10 @@ class _Node:
         """The expected cost if each scenario could choose its incoming state."""
         if not self.later.is_bounded:
             return
-        points, chances = self.scenarios.seen, self.scenarios.seen_chances
+        points, chances = self.scenarios.points, self.scenarios.seen_chances
         if self.shares_planes:  # Q is then convex in w, so the mean scenario costs no more than their mean
-            points, chances = (chances @ points)[None], np.ones(1)
-        solved = [self.model.solve_from_best_state(point + self.scenarios.hidden, low, high) for point in points]
+            points, chances = np.tensordot(chances, points, 1)[None], np.ones(1)
+        solved = [self.model.solve_from_best_state(case, low, high) for case in points]
         if all(one.status == Status.OPTIMAL for one in solved):
             self.cuts.floor = float(chances @ [one.value for one in solved])
 
@@ -141,17 +143,17 @@ class _Node:
         heights = self.constants + points @ self.slopes.T
         return heights.max(axis=1), self.slopes[heights.argmax(axis=1)]
 
-    def _add_feasibility_cut(self, point: Array, state: Array) -> None:
+    def _add_feasibility_cut(self, case: Array, state: Array) -> None:
         """The distance to a feasible state is convex and must be 0, so its tangent here must not be positive."""
-        distance = self.model.solve_for_distance(point + self.scenarios.hidden)
+        distance = self.model.solve_for_distance(case)
         if distance.status != Status.OPTIMAL:
             raise Unsupported(_NO_POLICY)
         slope = self.model.slope()[self.step.state_inputs]
         self.cuts.add(distance.value - slope @ state, slope, is_feasibility=True)
 
     def _with_state(self, state: Array) -> Array:
-        points = self.scenarios.seen.copy()
-        points[:, self.step.state_inputs] = state
+        points = self.scenarios.points.copy()
+        points[..., self.step.state_inputs] = state
         return points
 
 
@@ -170,6 +172,6 @@ def _draw(chances: Array, rng: np.random.Generator) -> int:
 
 def _usual_price(block: Block, scenarios: list[Scenarios]) -> float:
     """A unit of money in which the slopes of cuts are near 1, whatever unit the costs are given in."""
-    points = np.array([one.seen[0] + one.hidden[0] for one in scenarios])
+    points = np.array([one.points[0, 0] for one in scenarios])
     prices = abs(np.append(block.numbers(points)["cost"], block.worth))
     return float(np.median(prices[prices > 0])) if prices.any() else 1.0

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from unify_cli.arrays import Array, Arrays
 from unify_cli.errors import Unsupported
-from unify_cli.optimization.block import Block, inputs_as_columns
+from unify_cli.optimization.block import Block, constrains, inputs_as_columns
 from unify_cli.optimization.highs import Limits
 from unify_cli.problem import Problem
 from unify_cli.settings import Count, NonNegative, Positive, Settings
@@ -68,15 +68,7 @@ class Context:
         """The virtual parameters that move the stage's constraints, and so change which decisions are possible."""
         names = list(self.problem.neutral())
         program = self.problem.guided.general if names else None
-        if program is None:
-            return []
-        moved = (program.lower, program.upper, program.offset)
-
-        def is_limit(places: Array) -> bool:
-            is_coefficient = np.isin(program.structure.products[:, 2], places).any()
-            return bool(is_coefficient) or any(part.depends_on(places).any() for part in moved)
-
-        return [name for name in names if is_limit(program.places([name]))]
+        return [name for name in names if program is not None and constrains(program, name)]
 
     def block(self, method: str) -> Block:
         """The stage as a step of a chain. A plan chooses the `virtual_limits` too, as a policy could."""

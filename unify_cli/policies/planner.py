@@ -1,11 +1,15 @@
 """What the planners share: where their futures come from."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays
 from unify_cli.errors import Unsupported
 from unify_cli.forecast import outcome_range
-from unify_cli.instances import Instances
+from unify_cli.instances import Instances, View
+from unify_cli.optimization.block import constrains
 from unify_cli.optimization.model import Decision, StageModel
 from unify_cli.optimization.repair import repaired
 from unify_cli.policies.context import Context
@@ -65,6 +69,24 @@ class Planner(Policy):
             return controls
         return repaired(model, inputs, controls, ranges)
 
+    def with_recourse(
+        self, model: StageModel, view: View, planned: Decision, complete: Callable[[Arrays, Array], Decision]
+    ) -> Decision:
+        """The planned controls, with the way to finish the step once its hidden outcomes are known.
+
+        `complete` gets all the stage's inputs and the controls, [batch, size], and chooses the recourse.
+        """
+        seen = self.problem.stage_inputs(view)
+        controls = self.guarded(model, seen, planned)
+        flat = np.hstack([values.reshape(len(view), -1) for values in controls.values()])
+
+        def recourse(outcomes: Arrays) -> Decision:
+            decision = complete(seen | outcomes, flat)
+            decision.values |= controls  # the second solve holds them only to within rounding
+            return decision
+
+        return replace(planned, values=planned.values | controls, recourse=recourse)
+
     def refuse_past(self, size: int, largest: int) -> None:
         """Refuse more scenarios than fit into `largest` variables and constraints, where one takes `size`."""
         most = max(largest // size, 1)
@@ -72,14 +94,14 @@ class Planner(Policy):
             raise Unsupported(f"{self.name} is limited to {most:,} scenarios of a model this size. Lower scenarios.")
 
     def _units(self) -> Arrays:
-        """For each outcome that can bound an integer, the unit of which its entries are multiples, or 0."""
-        program = self.problem.plain.program
-        if program is None or not program.structure.integer.any():
+        """For each outcome that can bound an integer or choose a branch, the unit that its entries come in, or 0."""
+        program = self.problem.plain.general
+        if program is None:
             return {}
         units = {}
         for name in self.problem.uncertain:
-            places = program.inputs.indices([name])
-            if any(part.depends_on(places).any() for part in (program.lower, program.upper, program.offset)):
+            may_bound_an_integer = program.structure.integer.any() and constrains(program, name)
+            if may_bound_an_integer or (program.derived and program.derived.branches_on([name])):
                 units[f"unit:{name}"] = _common_unit(self.problem.split.train.outcome[name])
         return units
 

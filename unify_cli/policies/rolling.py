@@ -6,7 +6,7 @@ carries out that plan's first step, recourse included.
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -99,7 +99,7 @@ class RollingPlanner(Planner):
             ]
             planned = block.decision(points[:, 0, 0], _joined(first_steps), lambda lane: plans[lane].afresh())
             if has_hidden:
-                planned = self._with_recourse(model, view, planned, plans)
+                planned = self.with_recourse(model, view, planned, partial(self._recourse, plans))
 
             def marginal_value() -> Arrays:
                 return block.states.unpack(np.array([plan.marginal_value() for plan in plans]))
@@ -137,21 +137,10 @@ class RollingPlanner(Planner):
                 inputs[name][:, :, 0] = now[:, None]
         return self.block.points(inputs, shape)
 
-    def _with_recourse(self, model: StageModel, view: View, planned: Decision, plans: list[Replanning]) -> Decision:
-        """The planned controls, with the function that completes them once the hidden outcomes are known."""
-        block, seen = self.block, self.problem.stage_inputs(view)
-        planned.values |= self.guarded(model, seen, planned)
-        controls = block.program.outputs.pack(planned.values, len(view))[:, block.control_outputs]
-
-        def recourse(outcomes: Arrays) -> Decision:
-            points = block.points(seen | outcomes, (len(view),))
-            steps = [plan.recourse(points[lane], controls[lane]) for lane, plan in enumerate(plans)]
-            complete = block.decision(points, _joined(steps), lambda lane: plans[lane].afresh())
-            # The second solve holds the controls only to within rounding.
-            complete.values |= {name: planned.values[name] for name in self.problem.plain.controls}
-            return complete
-
-        return replace(planned, recourse=recourse)
+    def _recourse(self, plans: list[Replanning], inputs: Arrays, controls: Array) -> Decision:
+        points = self.block.points(inputs, (len(plans),))
+        steps = [plan.recourse(points[lane], controls[lane]) for lane, plan in enumerate(plans)]
+        return self.block.decision(points, _joined(steps), lambda lane: plans[lane].afresh())
 
 
 def size_of_a_future(context: Context, method: str) -> int:

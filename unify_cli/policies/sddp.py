@@ -6,11 +6,10 @@ as a price, counts as one more input that is revealed at its step.
 """
 
 import time
-from dataclasses import replace
 
 import numpy as np
 
-from unify_cli.arrays import Array, Arrays
+from unify_cli.arrays import Array, Arrays, take
 from unify_cli.errors import Unsupported
 from unify_cli.instances import Instances, View, at_step
 from unify_cli.optimization.cuts import CutModel, Cuts
@@ -56,7 +55,9 @@ class SddpPolicy(Planner):
         self.fit_ranges()
         block, problem, settings = self.block, self.problem, self.settings
         train = problem.split.train
-        scenarios = [self._scenarios(train, step) for step in range(train.horizon)]
+        steps = range(train.horizon)
+        self._hidden = [_representatives(train, step, problem.hidden, settings.unseen_scenarios) for step in steps]
+        scenarios = [self._scenarios(train, step) for step in steps]
         initial = block.states.pack(problem.initial_state(1), 1)[0]
         self.sddp = Sddp(block, scenarios, initial, bool(problem.hidden))
         low, high = (self._of_states(side) for side in ("low", "high"))
@@ -77,27 +78,29 @@ class SddpPolicy(Planner):
         ]
 
     def start(self, model: StageModel, instances: Instances) -> Decide:
-        block, problem = self.block, self.problem
-
         def decide(view: View) -> Decision:
             step = int(view.step[0])  # instances of one length advance together
-            scenarios, seen = self.sddp.scenarios[step], problem.stage_inputs(view)
-            points = block.points(seen, (len(view),))
-            planned = self._decide(step, points[:, None] + scenarios.hidden, scenarios.hidden_chances, None)
-            if not problem.hidden:
+            hidden, chances = self._hidden[step]
+            points = self._combined(self.problem.stage_inputs(view), len(view), hidden, len(chances))
+            planned = self._decide(step, points, chances, None)
+            if not self.problem.hidden:
                 return planned
-            planned.values |= self.guarded(model, seen, planned)
-            controls = block.program.outputs.pack(planned.values, len(view))[:, block.control_outputs]
 
-            def recourse(outcomes: Arrays) -> Decision:
-                points = block.points(seen | outcomes, (len(view),))
-                complete = self._decide(step, points[:, None], np.ones(1), controls)
-                complete.values |= {name: planned.values[name] for name in problem.plain.controls}
-                return complete
+            def complete(inputs: Arrays, controls: Array) -> Decision:
+                return self._decide(step, self._combined(inputs, len(view), {}, 1), np.ones(1), controls)
 
-            return replace(planned, recourse=recourse)
+            return self.with_recourse(model, view, planned, complete)
 
         return decide
+
+    def _combined(self, seen: Arrays, seen_count: int, hidden: Arrays, hidden_count: int) -> Array:
+        """The points of each seen case with each hidden one, [seen, hidden, size]."""
+        inputs = {name: values[:, None] for name, values in seen.items()}
+        inputs |= {name: values[None] for name, values in hidden.items()}
+        points = self.block.points(inputs, (seen_count, hidden_count))
+        for name in self.problem.state.keys() & seen.keys():  # a block leaves these out, but SDDP's step reads them
+            points[..., self.block.program.inputs.slices[name]] = seen[name].reshape(seen_count, 1, -1)
+        return points
 
     def _decide(self, step: int, points: Array, chances: Array, controls: Array | None) -> Decision:
         """The decisions in the first of the hidden scenarios. `points` is [batch, those scenarios, size]."""
@@ -124,18 +127,13 @@ class SddpPolicy(Planner):
 
     def _scenarios(self, train: Instances, step: int) -> Scenarios:
         problem, settings = self.problem, self.settings
-        data, rows = train.known | train.outcome, np.arange(len(train))
-
-        def points(names: list[str]) -> Array:
-            inputs = {name: at_step(data[name], rows, np.full(len(rows), step)) for name in names if name in data}
-            if problem.final_bounds and LIMITS in names:
-                inputs[LIMITS] = problem.final_bounds.in_hindsight(np.array([train.horizon - 1 - step]))
-            return self.block.points(inputs, (len(rows),))
-
-        hidden, hidden_chances = _representatives(points(problem.hidden), settings.unseen_scenarios)
-        most_seen = min(settings.scenarios, max(settings.scenarios // len(hidden), FEWEST_SEEN))
-        seen, seen_chances = _representatives(points([*problem.visible, LIMITS]), most_seen)
-        return Scenarios(seen, seen_chances, hidden, hidden_chances)
+        hidden, hidden_chances = self._hidden[step]
+        most_seen = min(settings.scenarios, max(settings.scenarios // len(hidden_chances), FEWEST_SEEN))
+        seen, seen_chances = _representatives(train, step, problem.visible, most_seen)
+        if problem.final_bounds:
+            seen[LIMITS] = problem.final_bounds.in_hindsight(np.array([train.horizon - 1 - step]))
+        points = self._combined(seen, len(seen_chances), hidden, len(hidden_chances))
+        return Scenarios(points, seen_chances, hidden_chances)
 
     def _of_states(self, side: str) -> Array:
         states = self.problem.state.values()
@@ -152,12 +150,17 @@ class SddpPolicy(Planner):
         return ""
 
 
-def _representatives(points: Array, most: int) -> tuple[Array, Array]:
-    """At most so many of these points with their chances, in order along the direction in which they vary most.
+def _representatives(train: Instances, step: int, names: list[str], most: int) -> tuple[Arrays, Array]:
+    """At most so many cases of these inputs at one step, with their chances, in order along their main direction.
 
-    If there are more distinct points than that, they are cut into equally likely strata along that direction, and each
+    If there are more distinct cases than that, they are cut into equally likely strata along that direction, and each
     stratum gives its middle one.
     """
+    data, every = train.known | train.outcome, np.arange(len(train))
+    inputs = {name: at_step(data[name], every, np.full(len(train), step)) for name in names if name in data}
+    if not inputs:
+        return {}, np.ones(1)
+    points = np.hstack([values.reshape(len(train), -1) for values in inputs.values()]).astype(float)
     spread = points.std(axis=0)
     standard = (points - points.mean(axis=0)) / np.where(spread > 0, spread, 1.0)
     direction = np.linalg.eigh(standard.T @ standard)[1][:, -1]
@@ -168,4 +171,4 @@ def _representatives(points: Array, most: int) -> tuple[Array, Array]:
     if len(np.unique(places)) > most:
         rows = rows[((np.arange(most) + 0.5) * len(rows) / most).astype(int)]
     _, first, counts = np.unique(places[rows], return_index=True, return_counts=True)
-    return points[rows[first]], counts / len(rows)
+    return take(inputs, rows[first]), counts / len(rows)
