@@ -1,6 +1,6 @@
 # Policy iteration for the learnt values of states. The default where a problem has any.
 name: values
-steps: 2000000  # stage solves at most; one of a stage that is n times a small one's size counts as the root of n
+steps: 2000000  # stage solves, and up to half as many again for closing trials; one of a stage that is n times a small one's size counts as the root of n
 checks: 4  # validations; each of the three cycles has at least one
 targets: auto  # gradients (from the solver's bases), trials (exact twins), or auto to choose by the stage
 rounds: 300  # batches of paths that the steps are split into

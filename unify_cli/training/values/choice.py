@@ -55,7 +55,8 @@ def choose_relaxation(simulator: Simulator) -> tuple[float, Array]:
     allowed = AGREEMENT * exact.std(axis=1).mean(axis=0) + 1e-9 * abs(exact).max(axis=(0, 1))
     chosen = int((off <= allowed).all(axis=1).argmax())
     if chosen == 0:
-        return RELAXATIONS[0], everything
+        # A switch is worth the difference between its two ends, which no slope at either end tells.
+        return RELAXATIONS[0], (function.widths > 0).sum(axis=1) > 1
     moved = abs(np.array(nudged)[:, chosen] - seen[:, chosen, :, :-1]) / nudge
     is_fractional = abs(seen[:, chosen, :, :-1] - np.rint(seen[:, chosen, :, :-1])) > 1e-6
     slides = ((moved > 0.01) & (moved < 100)).any(axis=(0, 1))

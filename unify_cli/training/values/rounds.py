@@ -49,7 +49,7 @@ class Rounds:
         if not self.has_gradient.all() or self.mode.layout.size:
             sources.append(Trials(self.simulator, ~self.has_gradient))
         self.memories: dict[Gradients | Trials, deque[Samples]] = {s: deque(maxlen=s.memory) for s in sources}
-        self.steps = 0
+        self.steps, self.started = 0, time.thread_time()
         # A larger stage takes longer to solve, and teaches more.
         size = sum(training.problem.guided.example.structure.matrix.shape) + self.simulator.function.size
         self.steps_per_solve = math.sqrt(max(size / SMALL_STAGE, 1))
@@ -70,6 +70,18 @@ class Rounds:
                 checked = int(progress * checks)
                 self.check(module)
             self.training.progress(self.steps, self.training.best)
+
+    def switch_to_trials(self) -> bool:
+        """Go on with trials for every entry, if gradients may have missed a jump and half the time is left."""
+        stage = self.training.problem.guided
+        may_jump = stage.program is None or stage.example.structure.integer.any()
+        has_time = time.thread_time() - self.started < self.settings.time_limit / 2
+        if not (self.has_gradient.any() and may_jump and has_time and self.settings.targets == "auto"):
+            return False
+        self.has_gradient = np.zeros_like(self.has_gradient)
+        trials = Trials(self.simulator, ~self.has_gradient)
+        self.memories = {trials: deque(maxlen=trials.memory)}
+        return True
 
     def check(self, module: nn.Module) -> None:
         """Validate the network, and keep it if it is the best so far."""

@@ -6,7 +6,8 @@ some steps of Adam towards the latest rounds' targets. An entry's targets come f
 
 Short scouting runs first find each entry's range and scale (`survey.py`). Training then goes in cycles of doubling
 length, over each of which the learning rate falls to zero (Loshchilov and Hutter, "SGDR", 2017). It ends after a
-cycle that gains nothing on the validation instances.
+cycle that gains nothing on the validation instances. Where integers or branches can make the cost jump, which gradients
+do not see, further cycles of trials follow for as long as they clearly gain.
 """
 
 from typing import ClassVar, Literal
@@ -20,6 +21,7 @@ from unify_cli.training.values.choice import why_no_gradients
 # Shares of the budget.
 SCOUTING, MOST_SCOUTS = 1 / 24, 3
 CYCLES = (1 / 8, 1 / 4, 1 / 2)
+CORRECTION, MOST_CORRECTIONS = 1 / 4, 2
 COOLING = 0.5  # of the learning rate, from each cycle to the next
 
 
@@ -69,3 +71,11 @@ class Values(Trainer):
             gain = before.validation_cost - training.best.validation_cost
             if number and gain <= self.tolerance * abs(before.validation_cost):
                 break
+        if rounds.switch_to_trials():
+            for _ in range(MOST_CORRECTIONS):
+                rounds.cycle(module, CORRECTION, self.learning_rate * COOLING, checks=0)
+                checkpoint = training.validate(rounds.steps, module)
+                # Trials are noisier than gradients, so their network must win by more than chance.
+                if training.best is not None and not checkpoint.clearly_beats(training.best, standard_errors=2):
+                    break
+                training.keep(checkpoint)
