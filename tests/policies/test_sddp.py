@@ -112,3 +112,51 @@ def test_it_refuses_integers():
     problem = Problem(stage, Instances(outcome={"need": np.ones((9, 3))}, steps=3), state={"stock": State(0, 0, 9)})
     with pytest.raises(Unsupported, match="continuous stage"):
         SddpPolicy(Context(problem, Limits()))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_stages_reach_the_optimum_of_their_tree(seed):
+    """Outcomes move bounds, rows and the next state. Every other stage has them unseen."""
+    rng, unseen, steps = np.random.default_rng(seed), seed % 2 == 1, 3
+    prices, mixing, uses = (
+        rng.uniform(-2, 4, 4).tolist(),
+        rng.uniform(0, 0.6, (2, 2)).tolist(),
+        rng.uniform(-1, 2, (2, 4)),
+    )
+    outcomes, discount = rng.uniform(0, 3, (3, 2)), rng.choice([1, 0.8])
+
+    def step(model, level, shock, tag, shared=None):
+        x = shared or [model.add_variable(f"x{tag}_{j}", 0, 2) for j in range(2)]
+        y = [model.add_variable(f"y{tag}_{j}", 0, shock[j]) for j in range(2)]
+        over = [model.add_variable(f"over{tag}_{j}", 0) for j in range(2)]
+        after = []
+        for j in range(2):
+            kept = mixing[j][0] * level[0] + mixing[j][1] * level[1]
+            after.append(pulp.lpDot(uses[j].tolist(), x + y) + kept - shock[j])
+            model += over[j] >= after[j] - 2
+            model += over[j] >= -after[j]
+        return x, after, pulp.lpDot(prices, x + y) + 3 * pulp.lpSum(over)
+
+    def stage(level, shock):
+        model = pulp.LpProblem("random")
+        x, after, cost = step(model, level, shock, "")
+        model += cost
+        return Stage(model, {"x": x}, cost, {"level": after})
+
+    tree, tags = pulp.LpProblem("tree"), itertools.count()
+
+    def expected(level, left):
+        shared = [tree.add_variable(f"shared{next(tags)}", 0, 2) for _ in range(2)] if unseen and left else None
+        total = 0
+        for shock in outcomes.tolist() if left else []:
+            _, after, cost = step(tree, level, shock, next(tags), shared)
+            total += (cost + float(discount) * expected(after, left - 1)) * (1 / len(outcomes))
+        return total
+
+    tree += expected([1.0, 0.0], steps)
+    paths = Instances(outcome={"shock": outcomes[list(itertools.product(range(3), repeat=steps))]}, steps=steps)
+    state = {"level": State([1.0, 0.0])}
+    problem = Problem(stage, Split(paths, paths, paths), state=state, unseen=["shock"] * unseen, discount=discount)
+    policy = fitted(problem, iterations=80)
+    cost = evaluate(problem, policy, paths, Limits(), workers=1).cost.mean()
+    assert [policy.figures["bound"], cost] == pytest.approx([pulp_solve(tree)] * 2, abs=1e-4)
