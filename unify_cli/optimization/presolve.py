@@ -10,28 +10,35 @@ from unify_cli.optimization.program import Matrix, Program, as_index, fastest
 
 
 def with_ranges(program: Program) -> Program:
-    """PuLP writes a range as two rows. One is less work."""
+    """PuLP writes a range as two rows with the same coefficients. One row with two bounds is less work."""
     matrix, columns = program.structure.matrix, program.structure.columns
+    has_lower, has_upper = np.isfinite(program.lower.constant), np.isfinite(program.upper.constant)
+
+    # For each column and each row that stays, the place that its lower and its upper bound come from.
     lower_from, upper_from = list(range(columns)), list(range(columns))
-    one_sided: dict[tuple[bytes, bytes, bool], int] = {}
+    kept_rows = []
+    unpaired: dict[tuple[bytes, bytes, bool], int] = {}  # by a row's coefficients, and whether it has a lower bound
     for row in range(matrix.shape[0]):
-        entries, index = slice(*matrix.indptr[row : row + 2]), columns + row
+        place, entries = columns + row, slice(matrix.indptr[row], matrix.indptr[row + 1])
         coefficients = matrix.indices[entries].tobytes(), matrix.data[entries].tobytes()
-        has_lower, has_upper = (bool(np.isfinite(side.constant[index])) for side in (program.lower, program.upper))
-        partner = one_sided.pop((*coefficients, has_upper), None) if has_lower != has_upper else None
-        if partner is not None:
-            (lower_from if has_lower else upper_from)[partner] = index
-            continue
-        if has_lower != has_upper:
-            one_sided[*coefficients, has_lower] = len(lower_from)
-        lower_from.append(index)
-        upper_from.append(index)
-    structure = replace(program.structure, matrix=matrix[np.array(lower_from[columns:], int) - columns])
+        if has_lower[place] != has_upper[place]:
+            partner = unpaired.pop((*coefficients, not has_lower[place]), None)
+            if partner is not None:
+                (lower_from if has_lower[place] else upper_from)[partner] = place
+                continue
+            unpaired[*coefficients, bool(has_lower[place])] = len(lower_from)
+        kept_rows.append(row)
+        lower_from.append(place)
+        upper_from.append(place)
+    structure = replace(program.structure, matrix=matrix[np.array(kept_rows, int)])
     return replace(program, structure=structure, lower=program.lower[lower_from], upper=program.upper[upper_from])
 
 
 class Presolve:
-    """Rows with one free variable become bounds. Those with none are left to the solver's final check."""
+    """For projections: a row with one free variable becomes a bound, which may fix that variable for the next round.
+
+    Rows with no free variable are dropped, so the caller must check its solutions against the original rows.
+    """
 
     def __init__(self, matrix: Matrix, equal: Array) -> None:
         """`equal` marks the columns and rows whose two bounds always coincide."""
@@ -47,6 +54,7 @@ class Presolve:
             single = (remaining & (counts == 1)).nonzero()[0]
             if not len(single):
                 break
+            # One row for each variable in a round. `settled` holds that row's fixed variables.
             bounded, first = np.unique(free.indices[free.indptr[single]], return_index=True)
             rows = single[first]
             settled = sparse.csr_array(matrix[rows] - free[rows])
@@ -59,6 +67,7 @@ class Presolve:
         self.kept = np.concatenate([np.arange(columns), columns + remaining.nonzero()[0]])
 
     def bounds(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """The bounds of the smaller model, with the batch last."""
         low, high = lower.take(self.kept, 0), upper.take(self.kept, 0)
         for rows, bounded, factor, used, settled in self.rounds:
             one, other = lower[rows], upper[rows]

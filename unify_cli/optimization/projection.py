@@ -1,4 +1,10 @@
-"""The exact Euclidean projection of proposed controls onto a stage's constraints."""
+"""The exact Euclidean projection of proposed controls onto a stage's constraints.
+
+    minimise  |controls(x) - wanted|^2    over all x that the stage allows
+
+This is a quadratic program, which `reuse.py` solves in batches. HiGHS solves none with integers, so integer controls
+are served only where the distance is linear, or where rounding gives the answer.
+"""
 
 import threading
 from functools import cached_property

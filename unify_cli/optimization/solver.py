@@ -14,7 +14,7 @@ from unify_cli.errors import InputError
 from unify_cli.optimization.coefficients import fold, without_product_columns
 from unify_cli.optimization.compiling.derived import DERIVED
 from unify_cli.optimization.decision import Decision
-from unify_cli.optimization.exclusive import solve_lazily
+from unify_cli.optimization.exclusive import closed_sides, solve_lazily
 from unify_cli.optimization.highs import LP_OPTIONS, Highs, Limits, Solution, Status, feasible
 from unify_cli.optimization.program import Affine, Program, Structure
 from unify_cli.optimization.sensitivity import Basis, Sensitivity
@@ -100,9 +100,7 @@ class ProgramSolver:
 
 def _basis(structure: Structure, cost: Array, lower: Array, upper: Array, x: Array) -> tuple[Array, Array]:
     """The sides and reduced costs of the LP in which the integers, and one side of each pair, are held as in `x`."""
-    pairs = structure.exclusive
-    closed = pairs[np.arange(len(pairs)), x[pairs].argmin(axis=1)]
-    held = np.concatenate([structure.integer.nonzero()[0], closed])
+    held = np.concatenate([structure.integer.nonzero()[0], closed_sides(x, structure.exclusive)])
     low, high = lower.copy(), np.maximum(lower, upper)
     low[held] = high[held] = x[held]
     highs = Highs(structure.matrix, **LP_OPTIONS)

@@ -32,6 +32,7 @@ from unify_cli.optimization.simplex.basis import (
 SOLVED, BARELY_INFEASIBLE, INFEASIBLE, FAILED = 0, 1, 2, 4
 ROUNDS = 5  # of pivoting and checking, before the problem is given up
 PRICED_ROWS = 64  # rows that compete to leave, once one has been found
+LONG_ROW = 16  # entries in a row of the inverse
 SMALLEST_PIVOT = 1e-12  # of the length of the inverse's row
 CLEARLY = 1e4  # tolerances; what is infeasible by less is left to HiGHS to judge
 
@@ -152,11 +153,14 @@ def iterate(lp: Lp, inverse: Inverse, vertex: Vertex, scratch: Scratch, toleranc
 
 
 def leaving_row(lp: Lp, inverse: Inverse, vertex: Vertex, tolerance: float, row: int) -> tuple[int, float]:
-    """The row whose variable breaks a bound most steeply, looking on from `row`, and by how much. Zero if none does."""
+    """The row whose variable breaks a bound most steeply, looking on from `row`, and by how much. Zero if none does.
+
+    Long rows go last. In a stage of many blocks these tie the blocks together, and a pivot in one touches them all.
+    """
     rows = len(vertex.basic)
     best_row, best_excess, best_score = 0, 0.0, 0.0
     for seen in range(rows):
-        if seen >= PRICED_ROWS and best_excess != 0:
+        if seen >= PRICED_ROWS and best_excess != 0 and inverse.row_count[best_row] <= LONG_ROW:
             break
         row = row + 1 if row + 1 < rows else 0
         variable = vertex.basic[row]
@@ -164,6 +168,7 @@ def leaving_row(lp: Lp, inverse: Inverse, vertex: Vertex, tolerance: float, row:
         excess = value - min(max(value, lp.lower[variable]), lp.upper[variable])
         if abs(excess) > tolerance * lp.strictness[variable] + 1e-14 * abs(value):
             score = excess * excess / max(inverse.norm[row], 1e-30)
+            score *= 1e-6 if inverse.row_count[row] > LONG_ROW else 1.0
             if score >= best_score:
                 best_row, best_excess, best_score = row, excess, score
     return best_row, best_excess

@@ -12,6 +12,7 @@ from unify_cli.arrays import Array
 from unify_cli.optimization.simplex.basis import AT_LOWER, AT_UPPER, BASIC, Inverse, Lp, Scratch, Vertex
 from unify_cli.optimization.simplex.dual import (
     BARELY_INFEASIBLE,
+    CLEARLY,
     FAILED,
     INFEASIBLE,
     SOLVED,
@@ -77,9 +78,12 @@ def search(
 ) -> tuple[int, float]:
     """Write the optimum to `found`. Returns the outcome, and how far the optimum may lie below what was found."""
     best, failure = np.inf, INFEASIBLE
-    node, nodes, waiting, is_placed = 0, 1, 0, False
+    node, nodes, waiting = 0, 1, 0
+    is_placed, crossing = False, 0.0  # a branch may close a variable that has to be positive
     while True:
-        outcome = optimise(lp, inverse, vertex, scratch, tolerances, is_placed)
+        outcome = INFEASIBLE if crossing > CLEARLY * tolerances.primal else BARELY_INFEASIBLE
+        if crossing == 0:
+            outcome = optimise(lp, inverse, vertex, scratch, tolerances, is_placed)
         if outcome == BARELY_INFEASIBLE:
             failure = FAILED
         if outcome == SOLVED:
@@ -111,11 +115,12 @@ def search(
             return failure, 0.0
         node = pop(tree, waiting)
         waiting -= 1
-        ancestor = node
+        ancestor, crossing = node, 0.0
         while ancestor > 0:
             variable = tree.variable[ancestor]
             lp.lower[variable] = max(lp.lower[variable], tree.least[ancestor])
             lp.upper[variable] = min(lp.upper[variable], tree.most[ancestor])
+            crossing = max(crossing, lp.lower[variable] - lp.upper[variable])
             ancestor = tree.parent[ancestor]
         is_placed = follow_bounds(lp, inverse, vertex, scratch, discrete.variables)
 
