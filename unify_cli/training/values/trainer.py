@@ -76,6 +76,6 @@ class Values(Trainer):
                 rounds.cycle(module, CORRECTION, self.learning_rate * COOLING, checks=0)
                 checkpoint = training.validate(rounds.steps, module)
                 # Trials are noisier than gradients, so their network must win by more than chance.
-                if training.best is not None and not checkpoint.clearly_beats(training.best, standard_errors=2):
+                if training.best is not None and not checkpoint.clearly_beats(training.best):
                     break
                 training.keep(checkpoint)
