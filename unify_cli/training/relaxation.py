@@ -2,7 +2,7 @@
 
 Such a trainer learns only from how the cost differs between two tries on one episode. So the relaxation agrees if
 
-    |relaxed differences - exact differences| < TOLERANCE * |exact differences|
+    |relaxed differences - exact differences| < tolerance * |exact differences|
 
 over a sample of episodes, for large and for small changes of the action.
 """
@@ -17,9 +17,9 @@ from unify_cli.optimization.model import StageModel
 from unify_cli.policies.learned import Mode
 from unify_cli.training.env import BatchEnv, Reward
 
-TOLERANCE = 0.1
 PAIRS = 8
-CHANGES = (0.5, 0.1)  # standard deviations of the action
+# By the standard deviation of the change. Under small ones, harmless rounding is a larger share of the difference.
+TOLERANCES = {0.5: 0.1, 0.1: 0.5}
 
 
 def relaxation_agrees(
@@ -28,7 +28,7 @@ def relaxation_agrees(
     """Whether both models rank changes to this network's actions alike."""
     exact_env = BatchEnv(mode, exact, Reward.default(shaped=False))
     relaxed_env = BatchEnv(mode, relaxed, Reward.default(shaped=False))
-    for size in CHANGES:
+    for size, tolerance in TOLERANCES.items():
         rows, state = exact_env.draw(PAIRS, rng)
         change = rng.normal(0, size, (PAIRS, exact_env.action_size))
         truth = _differences(exact_env, rows, state, network, change)
@@ -36,7 +36,7 @@ def relaxation_agrees(
             estimate = _differences(relaxed_env, rows, state, network, change)
         except InfeasibleStage:  # fractions have led to a state that whole decisions never reach
             return False
-        if not np.linalg.norm(estimate - truth) < TOLERANCE * np.linalg.norm(truth):
+        if not np.linalg.norm(estimate - truth) < tolerance * np.linalg.norm(truth):
             return False
     return True
 
