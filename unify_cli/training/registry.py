@@ -2,7 +2,7 @@
 
 from unify_cli.training.duals import Duals
 from unify_cli.training.es import Es
-from unify_cli.training.hindsight import Hindsight
+from unify_cli.training.hindsight.trainer import Hindsight
 from unify_cli.training.perturb import Perturb
 from unify_cli.training.perturbation_gradient import PerturbationGradient
 from unify_cli.training.sb3 import A2c, Ppo, Sac

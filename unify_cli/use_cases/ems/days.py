@@ -72,34 +72,40 @@ def split_site(days: Days, data: DayData, by_months: bool) -> Split:
     if data.split is None:
         name = "weeks" if len(instances) >= 7 * WEEKS_NEEDED else "chronological"
         data = data.model_copy(update={"split": "months" if by_months else name})
-    split = split_days(instances, data)
+    split = split_days(instances, data, by_months)
     if days.first_unforecast and split.train.names[0] == instances.names[0] and len(split.train) > 1:
         return Split(split.train[1:], split.validation, split.test)
     return split
 
 
-def split_days(instances: Instances, data: DayData) -> Split:
-    """`instances.position` counts calendar days from the first."""
+def split_days(instances: Instances, data: DayData, by_months: bool = False) -> Split:
+    """`instances.position` counts calendar days from the first. `by_months` validates on whole months in any case."""
     assert instances.position is not None
     held_out = _test_days(instances, data)
     if data.split in ("random", "per-instance"):
         return Split.of(instances, data, held_out if data.test_from else None)
     rest = instances[~held_out]
-    if data.split == "months":
+    by_months = by_months or data.split == "months"
+    if by_months:
         blocks, fewest = dates_of(rest).astype("datetime64[M]"), MONTHS_NEEDED
     else:
         blocks, fewest = instances.position[~held_out] // 7, WEEKS_NEEDED
     block = np.unique(blocks, return_inverse=True)[1]
     share = data.validation_share
     validation = np.floor((block + 2) * share) > np.floor((block + 1) * share)  # whole blocks from every season
-    if data.split == "months":
+    if by_months:
         # A few months are all that there is, so spread them evenly and round their number up.
         count = block.max(initial=0) + 1
         wanted = int(np.ceil(count * share))
         validation = np.isin(block, ((np.arange(wanted) + 0.5) * count / max(wanted, 1)).astype(int))
     if block.max(initial=0) + 1 < fewest or not 0 < share < 1:
         validation = _last(len(rest), share)
-    return Split(rest[~validation], rest[validation], instances[held_out])
+    chosen = rest[validation]
+    if not by_months and (data.split == "chronological" or data.test_from is not None):
+        # The test is one long run, so these weeks are joined too. Else what each leaves in the battery would sway
+        # the choice of a policy.
+        chosen = chosen.replacing(position=np.arange(len(chosen)))
+    return Split(rest[~validation], chosen, instances[held_out])
 
 
 def _test_days(instances: Instances, data: DayData) -> Array:

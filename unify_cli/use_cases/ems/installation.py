@@ -129,7 +129,7 @@ class Installation:
         plant, price = self.plant, self.plant.price_of_a_kw
         daily_peaks = np.array(np.atleast_1d(plant.initial_peak_kw) if plant.initial_peak_kw else [0.0], float)
         # A kW of peak that is paid for is worth just under its price, or the stage would buy it for no use.
-        value = Value(self.peaks, centre=price / 2, spread=price / 2, low=0.0, high=price * (1 - 1e-6))
+        value = Value(self.peaks, centre=self.features.peak_centre, spread=price / 4, low=0.0, high=price * (1 - 1e-6))
         states = {"peak": State(daily_peaks.max(), 0.0, self.peaks[-1], learn=value)}
         if plant.has_plain_peak_charge:
             return states

@@ -18,6 +18,14 @@ SCENARIOS = (-1.0, 0.0, 1.0)  # the load's errors, in deviations; the PV errs th
 LEVELS = np.array([0.03, 0.15, 0.4, 0.7, 0.97])  # at which the network sees each scenario's values
 PEAK_HOURS = 6  # an import past the peak is priced as if it went on for so long
 FLOW_HOURS = (2, 6, 24)
+LEAST_DOUBT = 0.1  # of the day's spread of prices
+SLACK = 0.1  # the share of the battery by which a bad day's reserve may be short before the peak is lifted
+
+# The entries of `forecast_values`: each scenario's values at LEVELS, how far the scenarios differ, the share of the
+# battery that the worst one needs to hold the cap, and from there on each tranche's mean value.
+DOUBT = len(SCENARIOS) * len(LEVELS)
+RESERVE = DOUBT + 1
+TRANCHES = RESERVE + 1
 
 
 class PlannedFeatures:
@@ -33,42 +41,57 @@ class PlannedFeatures:
     def known(self, days: Instances) -> Arrays:
         """The arrays that the other methods read. Each step's entries use only what is known at its start."""
         spread = price_spread(days.known["buy"], days.known["sell"], real_steps(days))
-        centre, glimpses = self._forecast_values(days, spread)
+        caps = [np.inf] if self.peaks is None else self.peaks
         return {
             "price_spread": spread,
-            "forecast_values": np.concatenate([centre, glimpses], axis=3, dtype=np.float32),
+            "forecast_values": np.stack([self._forecast_values(days, spread, cap) for cap in caps], axis=2),
             "outlook": self._outlook(days, spread),
         }
 
     def centre(self, view: View) -> Array:
         """Each tranche's value on the forecast."""
-        return self._at_peak(view)[:, : self.plant.tranches]
+        return self._padded(self._at_peak(view)[:, TRANCHES:])
 
     def spread(self, view: View) -> Array:
-        """The size of a usual correction."""
-        return view["price_spread"]
+        """The size of a usual correction. Where the scenarios agree, little is left to correct."""
+        return view["price_spread"] * (LEAST_DOUBT + self._at_peak(view)[:, DOUBT])
+
+    def peak_centre(self, view: View) -> Array:
+        """The value of a kW in each segment of the peak: its whole price, where a bad day would need it."""
+        level = self._filled(view) if "level" in view.state else np.full(len(view), 0.5)
+        # Where even a full battery is not enough, the reserve is 1.
+        short = view["forecast_values"][:, :-1, RESERVE] - np.minimum(level + SLACK, 0.99)[:, None]
+        return self._padded(self.plant.price_of_a_kw * np.clip(1 + 2 * short, 0, 1.2))
 
     def ahead(self, view: View) -> Array:
         """What can be seen without any measurement of today."""
-        return np.column_stack([view["outlook"], view["forecast_values"][:, -1, self.plant.tranches :]])
+        return np.column_stack([view["outlook"], view["forecast_values"][:, -1, :TRANCHES]])
 
     def now(self, view: View) -> Array:
         """The outlook, today's errors, and the state."""
         load_ratio, load_error = self.errors.of(view, "load", "load_expected")
         pv_ratio, pv_error = self.errors.of(view, "pv", "pv_forecast")
-        columns = [view["outlook"], self._at_peak(view)[:, self.plant.tranches :], load_ratio, pv_ratio]
+        columns = [view["outlook"], self._at_peak(view)[:, :TRANCHES], load_ratio, pv_ratio, self._filled(view)]
         columns.append(soft(4 * np.column_stack([load_error, pv_error]) / self.room))
         # What is left of today, in batteries, if its errors go on as they have.
-        load_left, pv_left = view["outlook"][:, 0], view["outlook"][:, 1]
-        columns.append(soft(load_left[:, None] * load_ratio - pv_left[:, None] * pv_ratio))
-        columns.append((view["level"] - self.plant.band[0]) / self.room)
+        load_left, pv_left = view["outlook"][:, :1], view["outlook"][:, 1:2]
+        columns.append(soft(load_left * load_ratio - pv_left * pv_ratio))
         if self.peaks is not None:
-            # Whether a well-filled battery could hold each of the caps.
-            columns += [view["forecast_values"][:, :, -2], np.sqrt(abs(view["peak"]) / self.peaks[-1])]
+            columns += [view["forecast_values"][:, :-1, RESERVE], np.sqrt(abs(view["peak"]) / self.peaks[-1])]
         return np.column_stack(columns)
 
+    def _filled(self, view: View) -> Array:
+        return (view["level"] - self.plant.band[0]) / self.room
+
+    def _padded(self, values: Array) -> Array:
+        """The level's and the peak's values are given side by side, so the one with fewer segments repeats its last."""
+        if self.peaks is None:
+            return values
+        segments = max(self.plant.tranches, len(self.peaks) - 1)
+        return values[:, np.minimum(np.arange(segments), values.shape[1] - 1)]
+
     def _at_peak(self, view: View) -> Array:
-        """The values for the month's peak so far, between those of the caps around it."""
+        """The entries for the month's peak so far, between those of the caps around it."""
         values = view["forecast_values"]
         if self.peaks is None or "peak" not in view.state:
             return values[:, -1]
@@ -77,29 +100,28 @@ class PlannedFeatures:
         share = (place - lower)[:, None]
         return np.asarray((1 - share) * values[lanes, lower] + share * values[lanes, lower + 1])
 
-    def _forecast_values(self, days: Instances, spread: Array) -> tuple[Array, Array]:
-        """[days, steps, caps, ...]: the tranches' mean values over the scenarios, and each scenario's at LEVELS."""
+    def _forecast_values(self, days: Instances, spread: Array, cap: float) -> Array:
+        """[days, steps, entries] under one cap, with the entries that the constants above list."""
         plant, known = self.plant, days.known
-        edges = (plant.edges() - plant.band[0]) / self.room
-        to_levels = interpolation(np.concatenate([(edges[1:] + edges[:-1]) / 2, LEVELS]))
+        buy, sell, spread = known["buy"][:, :, None], known["sell"][:, :, None], spread[:, :, None]
         published = known["published"][:, :, None] > 0
-        centres, glimpses = [], []
-        for peak in [np.inf] if self.peaks is None else self.peaks:
-            scenarios = []
-            for error in SCENARIOS:
-                values = self._values_of(days, error, peak, edition=0) @ to_levels
-                if published.any():
-                    values = np.where(published, self._values_of(days, error, peak, edition=1) @ to_levels, values)
-                scenarios.append(values)
-            centres.append(np.mean(scenarios, axis=0)[:, :, : plant.tranches])
-            glimpses.append(np.concatenate([values[:, :, plant.tranches :] for values in scenarios], axis=2))
+        scenarios = []
+        for error in SCENARIOS:
+            values = self._values_of(days, error, cap, edition=0)
+            if published.any():
+                values = np.where(published, self._values_of(days, error, cap, edition=1), values)
+            scenarios.append(values)
 
+        at_levels = [(values @ interpolation(LEVELS) - buy) / spread for values in scenarios]
+        glimpses = np.arcsinh(4 * np.concatenate(at_levels, axis=2))
+        doubt = np.ptp(np.clip(at_levels, -2, 1), axis=0).mean(axis=2, keepdims=True)
+        reserve = (scenarios[-1] > buy + plant.price_of_a_kw / PEAK_HOURS / 2).mean(axis=2, keepdims=True)
+        edges = (plant.edges() - plant.band[0]) / self.room
+        centre = np.mean(scenarios, axis=0) @ interpolation((edges[1:] + edges[:-1]) / 2)
         # Far beyond today's prices a value changes no decision, and would only be hard to correct.
-        buy, sell, spread = known["buy"][:, :, None, None], known["sell"][:, :, None, None], spread[:, :, None, None]
-        highest = np.maximum(buy, sell).max(axis=1, keepdims=True) / plant.efficiency + spread
-        lowest = np.minimum(buy, sell).min(axis=1, keepdims=True) * plant.efficiency - spread
-        centre = np.clip(np.stack(centres, axis=2), lowest, highest)
-        return centre, np.arcsinh(4 * (np.stack(glimpses, axis=2) - buy) / spread)
+        highest = np.maximum(buy, sell).max(axis=1, keepdims=True) / plant.efficiency + spread / 2
+        lowest = np.minimum(buy, sell).min(axis=1, keepdims=True) * plant.efficiency - spread / 2
+        return np.concatenate([glimpses, doubt, reserve, np.clip(centre, lowest, highest)], axis=2, dtype=np.float32)
 
     def _values_of(self, days: Instances, error: float, peak: float, edition: int) -> Array:
         """One scenario's values by cell, with tomorrow's prices as guessed (edition 0) or as published (1)."""

@@ -22,7 +22,7 @@ from unify_cli.use_cases.ems.plant import Paper, Site
 from unify_cli.use_cases.ems.rules import CapAndReserve, NoBattery, SelfConsumption
 from unify_cli.use_cases.ems.tariff import KWH_PER_MWH
 
-PEAK_SEGMENTS = 10
+PEAK_SEGMENTS = 12
 
 
 def build(
@@ -108,7 +108,7 @@ def _fitted(train: Instances, prices: Mapping[str, Array], plant: Site, step_min
     elif plant.has_peak_charge:
         # Finer where a battery can bring the peak to: well below the highest load.
         highest = max(float(train.outcome["load"].max()), plant.most_charge / 100)
-        facts["peaks"] = (1.2 * highest * np.linspace(0, 1, PEAK_SEGMENTS + 1) ** 1.5).tolist()
+        facts["peaks"] = (highest * np.linspace(0, 1, PEAK_SEGMENTS + 1) ** 1.3).tolist()
     return facts
 
 

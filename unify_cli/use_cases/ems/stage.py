@@ -161,13 +161,8 @@ class _Step:
         plant, largest = self.plant, self.largest_flow
         rise = self.model.add_variable("rise", 0, largest)
         self.model += peak + rise >= self.imported - largest * (1 - counts)
-
-        forgotten = self.model.add_variable("forgotten", 0, largest * month_ends)
-        next_peak = peak + rise - forgotten
-        self.model += next_peak >= 0
-        self.model += next_peak <= largest * (1 - month_ends)
-        self.next_state["peak"] = next_peak
-
+        forgotten = self._forgotten(peak + rise, month_ends, "peak")
+        self.next_state["peak"] = peak + rise - forgotten
         # Where the month's charge is not just a price on this peak, that price is a deposit, paid back at the end.
         self.cost += plant.price_of_a_kw * (rise if plant.has_plain_peak_charge else rise - forgotten)
 
@@ -181,26 +176,21 @@ class _Step:
         """
         plant, new = self.plant, self.model.add_variable
         largest = plant.peak_days * self.largest_flow
-        today = new("today", 0, largest)
-        self.model += today >= day_peak
+        rise = new("day_rise", 0, largest)
+        today = day_peak + rise
         self.model += today >= self.imported - largest * (1 - counts)
-        sums = [new(f"highest_{rank}", 0, largest) for rank in range(plant.peak_days)]
-        for total, before, of_fewer in zip(sums, highest, [0.0, *highest], strict=False):
-            self.model += total >= before
-            self.model += total >= of_fewer + today - largest * (1 - day_ends)
+        gains = [new(f"gain_{rank}", 0, largest * day_ends) for rank in range(plant.peak_days)]
+        sums = [before + gain for before, gain in zip(highest, gains, strict=True)]
+        for total, of_fewer in zip(sums, [0.0, *highest], strict=False):
+            self.model += total >= of_fewer + today - 2 * largest * (1 - day_ends)
 
-        def unless(ends: float, amount: Any, name: str) -> Any:
-            """The amount, or nothing where `ends` is 1."""
-            kept = new(name, 0, largest)
-            self.model += kept >= amount - largest * ends
-            return kept
+        past_day = self._forgotten(today, day_ends, "day_peak")
+        past_month = [self._forgotten(total, month_ends, f"highest_{rank}") for rank, total in enumerate(sums)]
+        self.next_state["day_peak"] = today - past_day
+        self.next_state["highest"] = [total - past for total, past in zip(sums, past_month, strict=True)]
+        self.cost += TIGHT * (rise - past_day + pulp.lpSum(gains) - pulp.lpSum(past_month))
 
-        next_peak = unless(day_ends, today, "next_day_peak")
-        next_highest = [unless(month_ends, total, f"next_highest_{rank}") for rank, total in enumerate(sums)]
-        self.cost += TIGHT * (next_peak + pulp.lpSum(next_highest) - day_peak - sum(highest))
-        self.next_state |= {"day_peak": next_peak, "highest": next_highest}
-
-        billed = unless(1 - month_ends, sums[-1], "billed") * (1 / plant.peak_days)
+        billed = past_month[-1] * (1 / plant.peak_days)  # nothing until the month ends
         self.cost += plant.tax_factor * plant.peak_price_per_kw * billed
         if plant.peak_tiers:
             chosen = [new(f"tier_{index}", 0, month_ends, "Integer") for index in range(len(plant.peak_tiers))]
@@ -208,3 +198,11 @@ class _Step:
             self.model += pulp.lpSum(chosen) == month_ends
             self.model += billed <= pulp.lpDot(limits, chosen)
             self.cost += plant.tax_factor * pulp.lpDot([fee for _, fee in plant.peak_tiers], chosen)
+
+    def _forgotten(self, amount: Any, ends: float, name: str) -> Any:
+        """A variable that is the whole amount where `ends` is 1, and else nothing."""
+        largest = self.plant.peak_days * self.largest_flow
+        forgotten = self.model.add_variable(f"forgotten_{name}", 0, largest * ends)
+        self.model += amount - forgotten >= 0
+        self.model += amount - forgotten <= largest * (1 - ends)
+        return forgotten
