@@ -23,6 +23,7 @@ from unify_cli.policies.context import Context
 from unify_cli.simulation import Decide, Policy, Rollout
 
 MOST_TIME_LIMITS = 4  # one search over a run of instances gets the time limit of each, up to so many
+LONG_RUN = 8  # a long run, such as a year of days, gets one for so many instances
 TOLERANCE = 1e-5  # by which a method may seem to beat the bound, as a share of the money that changes hands
 
 
@@ -78,7 +79,8 @@ class Oracle(Policy):
         initial = block.states.pack(self.problem.initial_state(1), 1)[0]
         chain = Chain(block, futures=1, slots=len(rows))
         chain.load(points[None], initial, block.worth)
-        limits = self.context.limits.scaled(min(len(np.unique(rows)), MOST_TIME_LIMITS))
+        count = len(np.unique(rows))
+        limits = self.context.limits.scaled(max(min(count, MOST_TIME_LIMITS), count // LONG_RUN))
         plan = solve_lazily(chain.structure, chain.cost, chain.lower, chain.upper, limits)
         is_priced = plan.status[0] == Status.INFEASIBLE and self.problem.failure_cost is not None
         if plan.status[0] > Status.UNPROVED and not is_priced:
