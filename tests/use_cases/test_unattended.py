@@ -91,7 +91,20 @@ def test_gaps_and_late_files_still_give_a_command_that_says_what_was_assumed(dec
 
     rows = known_at("2024-04-09T00:00")
     answer = decide(rows[rows["timestamp"] < "2024-04-09"], LEVEL, "plan_hours=0")
-    assert answer["timestamp"].startswith("2024-04-09T00:00") and "taken from the day before" in answer["assumed"][0]
+    assert answer["timestamp"].startswith("2024-04-09T00:00") and "taken from the nearest day" in answer["assumed"][0]
+
+
+def test_a_loggers_slips_do_not_stop_it(unify, run):
+    lines = known_at("2024-04-09T10:00").to_csv(index=False).splitlines()
+    Path("clean.csv").write_text("\n".join(lines))
+    stamp, _, *rest = lines[20].split(",")
+    lines[20] = ",".join([stamp, "ERR", *rest])
+    stamp, _, *rest = lines[-70].split(",")
+    lines[-70:-70] = [lines[-70][:14], ",".join([stamp, "0", *rest])]  # a torn row, and one that is corrected next
+    Path("slips.csv").write_text("\n".join([*lines, "2024-04-1"]))
+    for name in ("clean", "slips"):
+        unify("decide", f"run={run}", f"input={name}.csv", f"output={name}.json", LEVEL, "plan_hours=0")
+    assert Path("clean.json").read_text() == Path("slips.json").read_text()
 
 
 def test_the_clock_gives_now(decide, monkeypatch):

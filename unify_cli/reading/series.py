@@ -175,7 +175,7 @@ def _in_order(
     earlier, later = values[order[again]], values[order[again + 1]]
     # A reading that came late may follow a row that was still empty.
     differs = ((earlier != later) & ~np.isnan(earlier)).any(axis=1)
-    if differs.any() and not are_changes:
+    if differs.any() and not (are_changes or table.growing):  # in a logger's file, the later row corrects the earlier
         row = order[again[differs.argmax()] + 1]
         raise InputError(
             f"{table.quoted(row, times.columns[0])} appears twice, with different values. If the file has a row for "

@@ -38,8 +38,9 @@ class Table:
     """The cells below a header, as text.
 
     `is_wanted` says which simplified names the reader is looking for, which helps to find the header. `prefix` is the
-    group of the format's keys, and `sheet_key` the sheet's if it has another, for messages. A `growing` file may end in
-    a row that is still being written.
+    group of the format's keys, and `sheet_key` the sheet's if it has another, for messages. A `growing` file is a
+    logger's, which nobody is there to mend: its torn rows are left out, and stray text among its numbers counts as
+    missing.
     """
 
     simplified = staticmethod(header.simplified)
@@ -69,8 +70,9 @@ class Table:
         units: list[str] = []
         if len(body) > 1 and header.is_units_row(body[0].cells, body[1].cells):
             units = body.pop(0).cells
-        if body and growing and len(body[-1].cells) < len(body[0].cells):
-            body.pop()
+        if body and growing:
+            usual_width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
+            body = [row for row in body if len(row.cells) in (usual_width, len(heading.cells))]
         while body and header.is_footer(body[-1].cells, len(heading.cells)):
             body.pop()
         if not body:
@@ -174,6 +176,9 @@ class Table:
         codes, texts = pd.factorize(self.cells[:, list(columns)].ravel())
         codes = codes.reshape(len(self.cells), len(columns))
         readings = read_both_ways(texts)
+        is_text = np.isinf(readings["."]) & np.isinf(readings[","])
+        if self.growing and is_text[codes].mean() < 0.5:
+            readings = {mark: np.where(is_text, np.nan, values) for mark, values in readings.items()}
         marks = (self.form.decimal,) if self.form.decimal else MARKS
         misfits = {mark: np.isinf(readings[mark])[codes] for mark in marks}
         with_key = f" with {self.prefix}.decimal={self.form.decimal!r}" if self.form.decimal else ""

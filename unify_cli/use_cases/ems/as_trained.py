@@ -24,8 +24,8 @@ def as_trained(saved: Saved, data: CsvData, given: Mapping[str, Any], source: Pa
         return data, files
     trained = CsvData(**saved.config["data"])
     resolved = saved.facts.get("files", {}).get("series", {})
-    names = list(resolved) or [name for name in EVERY_SERIES if trained.series(name).is_given]
-    meter = trained.meter if trained.meter in names or not names else names[0]
+    names = [name for name in EVERY_SERIES if name in resolved or trained.series(name).is_given]
+    meter = "grid_import" if "grid_import" in names and "load" not in names else "load"
 
     for name in sorted(names, key=lambda name: name != meter):
         typed = _typed(data.series(name), given, f"data.{name}.")

@@ -231,26 +231,28 @@ def _as_rates(part: Series, name: str, own: Column, is_energy: bool, longest_gap
         )
     if is_energy:
         return replace(part, values=part.values * (60 / part.length[:, None]))
-    if part.form.rows == "changes" and name not in (*PRICES, "level"):
-        return replace(part, length=_held(part.length, part.values[:, 0]))
+    if part.form.rows == "changes":
+        return replace(part, length=_held(name, part.length, part.values[:, 0]))
     return part
 
 
-def _held(minutes: Array, values: Array) -> Array:
-    return np.where(values == 0, minutes, np.minimum(minutes, LONGEST_HOLD))
+def _held(name: str, minutes: Array, values: Array) -> Array:
+    """How long logged values hold. Prices, the level and a power of zero may well stay the same for days."""
+    may_last = (values == 0) | (name in (*PRICES, "level"))
+    return np.where(may_last, minutes, np.minimum(minutes, LONGEST_HOLD))
 
 
 def _hold_to_the_newest_change(data: CsvData, readings: dict[str, Reading]) -> None:
     """In a log of changes, a sensor that has no newer row still had its value when another one changed."""
     logged = [
-        (data.file_of(name), part)
+        (name, part)
         for name, reading in readings.items()
         for part in reading.parts
         if part.form.rows == "changes" and not data.series(name).running_total
     ]
-    for path, part in logged:
-        newest = max(other.start[-1] for other_path, other in logged if other_path == path)
-        part.length[-1] = _held(newest - part.start[-1], part.values[-1, 0])
+    for name, part in logged:
+        newest = max(other.start[-1] for each, other in logged if data.file_of(each) == data.file_of(name))
+        part.length[-1] = _held(name, newest - part.start[-1], part.values[-1, 0])
 
 
 def _either(values: str | tuple[str, ...]) -> str:

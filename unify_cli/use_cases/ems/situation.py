@@ -243,7 +243,7 @@ def _complete_prices(situation: Situation, with_tomorrow: bool) -> int:
 
     for name in prices:
         values = timeline.values[name]
-        is_recent = (timeline.date <= today) & (timeline.date >= today - OLDEST_PRICES)
+        is_recent = (timeline.date <= today + 1) & (timeline.date >= today - OLDEST_PRICES)
         if np.isnan(values[is_recent]).all():
             raise InputError(
                 f"There is no {name} for {situation.stamp(situation.now)[:10]}, or for the {OLDEST_PRICES} days before."
@@ -251,7 +251,7 @@ def _complete_prices(situation: Situation, with_tomorrow: bool) -> int:
         missing = np.isnan(values) & is_today
         if missing.any():
             situation.assumed.append(
-                f"Today's {name} is missing {situation.spans(missing)}, and taken from the day before."
+                f"Today's {name} is missing {situation.spans(missing)}, and taken from the nearest day."
             )
         filled = timeline.filled[name] & is_today
         if filled.any():
@@ -266,7 +266,7 @@ def _complete_prices(situation: Situation, with_tomorrow: bool) -> int:
 
 
 def _or_as_the_day_before(timeline: Timeline, values: Array) -> Array:
-    """Missing values from the last day that has that time of day, or else from the steps beside them."""
-    by_day = pd.DataFrame(timeline.by_day(values)).ffill().to_numpy()
+    """Missing values from the same time on an earlier day, or on a later one, or else from the steps beside them."""
+    by_day = pd.DataFrame(timeline.by_day(values)).ffill().bfill().to_numpy()
     repeated = np.where(np.isnan(values), by_day[timeline.date - timeline.date[0], timeline.clock], values)
     return np.asarray(pd.Series(repeated).ffill().bfill())
