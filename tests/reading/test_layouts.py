@@ -15,7 +15,7 @@ from unify_cli.use_cases.ems.columns import CsvData
 from unify_cli.use_cases.ems.csv_data import read_site
 
 STEP = pd.Timedelta("15min")
-BLANKS = {"AREA/CITY": "Europe/Berlin", "UNIT": "W"}
+BLANKS = {"AREA/CITY": "Europe/Berlin", "UNIT": "W", "ENCODING": "cp1252"}
 
 
 class Site:
@@ -323,6 +323,14 @@ def test_a_grid_column_with_the_other_sign_is_noticed():
         read("data.path=site.csv")
     days = read("data.path=site.csv", "data.grid_import.factor=-1")
     np.testing.assert_allclose(net_load(days), site.load - site.pv, atol=1e-9)
+
+
+def test_the_encoding_is_asked_for_together_with_the_rest():
+    site = Site("2024-06-01")
+    frame = site.flows(Zeit=site.start.strftime("%d.%m.%Y %H:%M")).assign(**{"Börsenpreis [ct/kWh]": site.price / 10})
+    Path("site.csv").write_text(csv(frame), encoding="cp1252")
+    days = read_at_the_second_try("data.path=site.csv", needs_price=True)
+    np.testing.assert_allclose(days.instances.known["price"].ravel() * 1000, site.price)
 
 
 def test_a_meters_end_stamps_do_not_shift_the_prices():

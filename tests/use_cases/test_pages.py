@@ -22,11 +22,11 @@ def text_of(path):
 def test_the_customers_page_has_the_runs_own_bills_and_no_year_from_a_spring(unify):
     keys = [f"data.path={SAMPLE}", "data.step_minutes=60", "plant.site_name=<script>Tom & Co"]
     unify("train", *QUICK, *keys, "baselines=[no-battery,self-consumption]", "plots=false", "output_dir=run")
-    text, bill = text_of("run/customer.html"), pd.read_csv("run/summary.csv", index_col="method")["bill"]
+    text, bill = text_of("run/customer.html"), pd.read_csv("run/summary.csv", index_col="method")["bill"].round(2)
     assert "&lt;script&gt;Tom &amp; Co" in text and "cannot give a figure for a whole year" in text
     assert f"would have saved €{bill['no-battery'] - bill['sequential']:,.2f}" in text
     assert f"€{abs(bill['self-consumption'] - bill['sequential']):,.2f} more" in text
-    assert "Held out: 6 to 14 Apr 2024" in text
+    assert "The days used: 6 to 14 Apr 2024" in text
 
 
 def test_the_yearly_interval_holds_the_true_sum():
@@ -59,11 +59,12 @@ def test_payback_and_present_value_match_the_formulas_of_an_annuity():
 
 def test_sizes_come_in_order_with_one_recommendation(unify):
     keys = [f"data.path={ROOT / 'data' / 'generated_year.csv'}", "plant.capacity_kwh=400,40", "capital.per_kwh=150"]
-    printed = unify("size", *QUICK, *keys, "hydra.launcher.n_jobs=1", "output_dir=sizes")
+    printed = unify("size", *QUICK, *keys, "workers=1", "output_dir=sizes")
     table = pd.read_csv("sizes/sizes.csv")
     assert table[["capacity_kwh", "power_kw", "recommended"]].values.tolist() == [[40, 20, True], [400, 200, False]]
     for size in table.itertuples():
         summary = pd.read_csv(f"sizes/{size.run}/savings.csv")
         assert size.yearly_saving == pytest.approx(365.25 * summary["saved"].mean(), rel=0.03)
     assert "We recommend 40 kWh with 20 kW" in printed and "We recommend 40 kWh" in text_of("sizes/sizing.html")
+    assert "40 kWh and 20 kW would save It would save about €" in text_of("sizes/battery_40kWh_20kW.html")
     assert "capital.per_kwh" in unify("size", *QUICK, *keys[:2], code=2)

@@ -13,7 +13,11 @@ from unify_cli.experiment.keys import flatten, group_of, nest
 from unify_cli.experiment.use_case import UseCase
 from unify_cli.results import tables
 from unify_cli.results.folder import new_folder, write_derived
-from unify_cli.settings import parse
+from unify_cli.settings import Count, Settings, parse
+
+
+class _Cores(Settings):
+    workers: Count
 
 
 def run(arguments: Arguments) -> int:
@@ -24,6 +28,9 @@ def run(arguments: Arguments) -> int:
     own = [key for key in arguments.pairs if group_of(key) in kind.model_fields]
     options = parse(kind, nest({key: value_of(key, arguments.pairs.pop(key)) for key in own}))
     launching = {key: arguments.pairs.pop(key) for key in list(arguments.pairs) if key.startswith(("hydra.", "hydra/"))}
+    if "workers" in arguments.pairs:  # each run takes one core
+        workers = parse(_Cores, {"workers": value_of("workers", arguments.pairs.pop("workers"))}).workers
+        launching = {"hydra.launcher.n_jobs": str(workers)} | launching
     given = arguments.pairs.pop("output_dir", None)
     folder = Path(value_of("output_dir", given)).expanduser().resolve() if given else None
 
@@ -43,8 +50,11 @@ def run(arguments: Arguments) -> int:
     assert folder is not None
     write_derived(folder, {"sizes.csv": tables.to_csv(table)} | files)
     shown = table[table.attrs.get("printed", table.columns)].dropna(axis=1, how="all")
-    written = " and ".join(str(folder / name) for name in (*files, "sizes.csv"))
-    print("\n".join(["", tables.to_text(shown), "", *notes, "", f"The results are in {written}"]))
+    print(
+        "\n".join(
+            ["", tables.to_text(shown), "", *notes, "", f"The results are in {folder}. Open {next(iter(files))} first."]
+        )
+    )
     return 0
 
 

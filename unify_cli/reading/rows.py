@@ -14,6 +14,7 @@ import pandas as pd
 
 from unify_cli.errors import InputError
 from unify_cli.reading.numbers import StoredNumber
+from unify_cli.reading.questions import Question
 
 LARGEST_FILE = 128 * 2**20
 LARGEST_WORKBOOK = 256 * 2**20  # unpacked
@@ -40,9 +41,8 @@ def read_text(path: Path, encoding: str | None = None, key: str = "data.encoding
     _check_file(path)
     if path.suffix.lower() in OTHER_WORKBOOKS:
         raise InputError(f"{path} is a kind of workbook that cannot be read. Save it as .xlsx or as CSV.")
-    not_text = InputError(
-        f"{path} is not {encoding or 'UTF-8'} text. Save it as CSV in UTF-8, or set {key}, such as cp1252 or utf-16."
-    )
+    fix = "Save it as CSV in UTF-8, or set KEY, such as cp1252 for most files from Windows, or utf-16."
+    not_text = Question(f"{path} is not {encoding or 'UTF-8'} text.", key, fix, "cp1252", "ENCODING")
     try:
         text = path.read_text(encoding=encoding or "utf-8").removeprefix("\ufeff")
     except LookupError:

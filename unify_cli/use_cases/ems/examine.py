@@ -8,6 +8,7 @@ import numpy as np
 from unify_cli import Arrays, Findings, new_figure
 from unify_cli.use_cases.ems.days import Days
 
+HOURS_A_YEAR = 8760
 MOST_LISTED = 6
 
 
@@ -20,7 +21,12 @@ def examine(days: Days, findings: Findings) -> None:
     for (name, unit), values in series.items():
         flat = values[instances.every_step()]
         span = f"from {flat.min():,.2f} to {flat.max():,.2f} {unit}"
-        findings.notes.append(f"{name} runs {span}, with a mean of {flat.mean():,.2f}.")
+        yearly = f", or {flat.mean() * HOURS_A_YEAR:,.0f} kWh a year at that rate" if unit == "kW" else ""
+        findings.notes.append(f"{name} runs {span}, with a mean of {flat.mean():,.2f}{yearly}.")
+    if days.first_unforecast and days.split and sum(map(len, vars(days.split).values())) == len(instances) - 1:
+        findings.notes.append(
+            "The first day is in no part of the split, as nothing came before it to forecast it from."
+        )
 
     usual = 1440 // days.step_minutes
     odd = [f"{instances.names[row]} ({instances.lengths[row]})" for row in np.flatnonzero(instances.lengths != usual)]

@@ -3,6 +3,7 @@
 A name is recognised by its words. What the words do not settle becomes a question, with the likely answer.
 """
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,6 @@ WORDS = {
     "pv": {"solar", "generation", "generated", "production", "produced", "yield", "erzeugung", "ertrag", "produktion"},
     "grid_import": {"import", "imported", "purchased", "bezug", "netzbezug", "afname", "offtake"},
     "grid_export": {"export", "exported", "feed", "feedin", "einspeisung", "netzeinspeisung", "injectie", "injection"},
-    "price": {"prices", "preis", "prix", "pris", "prijs", "precio", "prezzo", "spotprice", "lmp"},
 }
 # Parts of a flow, and other quantities that are named after one.
 OTHER_QUANTITIES = {"self", "own", "direct", "directly", "battery", "reactive", "cost", "voltage", "current", "kvarh"}
@@ -25,6 +25,7 @@ LIVE_NAMES = {"battery_kw": "battery", "level_kwh": "level", "soc": "level", "ba
 SENSOR_WORDS = {"entity", "sensor", "topic", "metric"}
 ISSUE_WORDS = {"issued", "issue", "created", "published", "made"}
 MOST_REGISTERS = 500
+_PRICE = re.compile(r"(?i)price|preis|prijs|prix|pris\b|precio|prezzo|\blmp\b|(/|per[ _])\s*[km]wh")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def kind_of(name: str) -> str | None:
     words = Table.words_in(name)
     if plain := plain_kind(name):
         return plain
-    if words & (WORDS["price"] | {"price"}):
+    if _PRICE.search(name):
         return "export_price" if words & WORDS["grid_export"] else "price"
     if words & OTHER_QUANTITIES:
         return None

@@ -47,8 +47,8 @@ class Site(Tariff):
     carry_over: bool
     tranches: Annotated[int, Field(ge=1, le=64)]
     step_hours: Literal["from-data", 1]
-    site_name: Annotated[str, Field(max_length=200)] | None
-    currency: Annotated[str, Field(min_length=1, max_length=10)] | None
+    site_name: str | None
+    currency: str | None
 
     @classmethod
     def carried_over(cls, trained: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

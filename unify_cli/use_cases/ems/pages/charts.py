@@ -135,7 +135,7 @@ def over_days(title: str, height: int, traces: Sequence[Trace], days: Sequence[t
 def calendar(learnt: pd.DatetimeIndex, held_out: pd.DatetimeIndex) -> str:
     """A strip for each year, which shows what each day was used for."""
     years = sorted({*learnt.year, *held_out.year})
-    legend = [Trace("Used to learn", "without", np.zeros(0)), Trace("Held out for these figures", "with", np.zeros(0))]
+    legend = [Trace("Used to learn", "without", np.zeros(0)), Trace("Set aside for these figures", "with", np.zeros(0))]
     chart = Chart("The days in the data", TOP + 20 * len(years) + BOTTOM, np.zeros(1), legend)
     for element in chart.svg.findall("line") + chart.svg.findall("text[@class='end']"):
         chart.svg.remove(element)  # it has no vertical axis

@@ -14,7 +14,7 @@ from unify_cli.use_cases.ems.days import Days, dates_of
 from unify_cli.use_cases.ems.installation import Installation
 from unify_cli.use_cases.ems.pages import charts, wording
 from unify_cli.use_cases.ems.pages.charts import Trace
-from unify_cli.use_cases.ems.pages.yearly import daily_saving, over_a_year, why_no_year
+from unify_cli.use_cases.ems.pages.yearly import daily_saving, over_a_year, spread_bill, why_no_year
 from unify_cli.use_cases.ems.plant import Site
 
 WEEK = 7
@@ -51,6 +51,8 @@ def add_page(site: Installation, days: Days, results: Results) -> None:
             "saved": bills["without"]["bill"] - bills["with_it"]["bill"],
             "saved_evenly": daily_saving(bills["without"], bills["with_it"]),
             "own_mode_saved_evenly": daily_saving(bills["without"], bills["own_mode"]),
+            "bill_without_evenly": spread_bill(bills["without"]),
+            "peak_kw_without": bills["without"]["peak_kw"],
             "cycles": bills["with_it"]["cycles"],
             "peak_kw": bills["with_it"]["peak_kw"],
         }
@@ -97,8 +99,9 @@ def _page(
         is_grid_only=is_grid_only,
         yearly=yearly(savings["saved_evenly"]),
         yearly_gain=yearly(savings["saved_evenly"] - savings["own_mode_saved_evenly"]),
+        yearly_bill=yearly(savings["bill_without_evenly"]),
         why_no_year=why_no_year(dates),
-        months=[(f"{pd.Timestamp(month):%b %Y}", without.loc[month], with_it.loc[month]) for month in without.index],
+        months=[(pd.Timestamp(month), without.loc[month], with_it.loc[month]) for month in without.index],
         lowest_month=months["bill"].min(),
         months_chart=_months_chart(without, with_it, plant, currency),
         weeks=_weeks(test, runs, shown["without"], shown["with_it"], currency),
@@ -141,7 +144,8 @@ def _months_chart(without: pd.DataFrame, with_it: pd.DataFrame, plant: Site, cur
         else:
             stacks.append([Trace(label, style, energy)])
     labels = [f"{pd.Timestamp(month):%b %Y}" for month in without.index]
-    return charts.stacked_bars(f"Bill ({currency})" if currency else "Bill", labels, stacks)
+    title = "Bill for the days used"
+    return charts.stacked_bars(f"{title} ({currency})" if currency else title, labels, stacks)
 
 
 def _weeks(

@@ -16,13 +16,14 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from unify_cli import Array, InputError, NonNegative, Saved, Settings, Share
+from unify_cli import Array, InputError, NonNegative, Saved, Settings, Share, load
 from unify_cli.use_cases.ems.pages import charts, wording
 from unify_cli.use_cases.ems.pages.customer import currency_of, tariff_in_words
 from unify_cli.use_cases.ems.pages.yearly import over_a_year, why_no_year
 from unify_cli.use_cases.ems.plant import Site
 
 CAPACITY, POWER, FOLD = "plant.capacity_kwh", "plant.power_kw", "data.fold"
+LABELS = ("plant.currency", "plant.site_name")  # only the pages show these, so changing them trains nothing again
 RUN_DEFAULTS = {"plant": "site", "baselines": [], "plots": False}
 PRINTED = ["capacity_kwh", "power_kw", "capital_cost", "yearly_saving", "payback_years", "net_present_value"]
 LONGEST_PAYBACK = 100  # years
@@ -70,21 +71,23 @@ def size(
     capital: Capital | None = None,
     hours: Annotated[float, Field(ge=0.1, le=100)] = 2,
 ) -> tuple[pd.DataFrame, dict[str, str], list[str]]:
-    """The table of sizes, the page by its file's name, and the lines to print.
+    """The table of sizes, the pages by their files' names, and the lines to print.
 
     `swept` has each key's values, and `run_all` trains a run for each set of keys. The last two parameters are keys of
     the command: without `plant.power_kw`, a battery's power empties it in `hours`.
     """
     if capital is None or not capital.cost(1, 1):
         raise InputError("A battery's cost is needed: add capital.per_kwh=X, and any capital.per_kw and capital.fixed.")
-    jobs = _jobs(swept, hours)
+    labels = {key: ",".join(map(str, swept[key])) for key in LABELS if key in swept}  # a name may hold a comma
+    named = {key.removeprefix("plant."): value for key, value in labels.items()}
+    jobs = _jobs({key: values for key, values in swept.items() if key not in labels}, hours)
     folders = run_all(jobs)
     by_size: dict[tuple[float, float], list[Path]] = {}
     for job, folder in zip(jobs, folders, strict=True):
         by_size.setdefault((job[CAPACITY], job[POWER]), []).append(folder)
 
     saved = Saved.read(folders[0])
-    plant, files = Site(**saved.config["plant"]), saved.facts.get("files", {})
+    plant, files = Site(**saved.config["plant"] | named), saved.facts.get("files", {})
     savings = {size: _savings(runs) for size, runs in by_size.items()}
     table = pd.DataFrame([_row(*size, savings[size], plant, capital, runs[0]) for size, runs in by_size.items()])
     dates = pd.DatetimeIndex(next(iter(savings.values())).index)
@@ -108,7 +111,13 @@ def size(
         tariff=tariff_in_words(plant, "export_price" in files.get("series", {})),
     )
     table.attrs["printed"] = PRINTED if best is not None else [*PRINTED[:3], "days", "saved"]
-    return table, {"sizing.html": page}, advice
+    pages = {"sizing.html": page}
+    for name, runs in zip(table["page"], by_size.values(), strict=True):
+        pages[name] = load(runs[0]).results(**labels).files["customer.html"]()
+    hints = (
+        [] if currency else ["For a currency on the pages, add plant.currency=EUR or the like, and repeat the command."]
+    )
+    return table, pages, advice + hints
 
 
 def _jobs(swept: Mapping[str, list[Any]], hours: float) -> list[dict[str, Any]]:
@@ -163,8 +172,10 @@ def _row(capacity: float, power: float, days: pd.DataFrame, plant: Site, capital
         "own_mode_yearly_saving": yearly("own_mode_saved_evenly")[0],
         "yearly_cycles": yearly("cycles")[0],
         "peak_kw": days["peak_kw"].max(),
+        "peak_kw_without": days["peak_kw_without"].max(),
         "days": len(days),
         "saved": days["saved"].sum(),
+        "page": f"battery_{capacity:g}kWh_{power:g}kW.html",
         "run": run.name,
     }
 
@@ -176,7 +187,7 @@ def _advice(
     if best is None:
         return [
             "No size can be recommended yet.",
-            f"The {len(dates)} held-out days cannot give a yearly saving, because {why_no_year(dates)}. "
+            f"The {len(dates)} days used cannot give a yearly saving, because {why_no_year(dates)}. "
             "That takes about a year of readings.",
         ]
     row = table.loc[best]
@@ -197,6 +208,12 @@ def _advice(
     ]
     if row["net_present_value_low"] < 0:
         sentences.append("At the low end of the saving's range, it would not earn its cost.")
+    if row["peak_kw"] > 1.05 * row["peak_kw_without"]:
+        before, after = (wording.quantity(row[key]) for key in ("peak_kw_without", "peak_kw"))
+        sentences.append(
+            f"Charging from the grid raises the site's highest power from {before} to {after} kW, so check that its "
+            "connection allows that."
+        )
     capacities = table["capacity_kwh"]
     if capacities.nunique() > 1 and row["capacity_kwh"] in (capacities.min(), capacities.max()):
         end, beyond = ("largest", "larger") if row["capacity_kwh"] == capacities.max() else ("smallest", "smaller")
@@ -210,7 +227,7 @@ def _charts(table: pd.DataFrame, best: int | None, capital: Capital, currency: s
     unit = f" ({currency})" if currency else ""
     if best is None:
         saved = table.assign(low=np.nan, high=np.nan)[["saved", "low", "high"]].to_numpy()
-        return [charts.bars_with_ranges(f"Saved on the held-out days{unit}", labels, saved, None)]
+        return [charts.bars_with_ranges(f"Saved on the days used{unit}", labels, saved, None)]
     titles = {"net_present_value": f"Net present value over {capital.years} years", "yearly_saving": "Yearly saving"}
     marked = best if table["recommended"].any() else None
     return [

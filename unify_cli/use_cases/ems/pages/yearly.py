@@ -31,14 +31,17 @@ class Yearly:
     high: float
 
 
+def spread_bill(bills: pd.DataFrame) -> pd.Series:
+    """A method's daily bills, with each day paying an even share of its month's peak charge."""
+    for_the_month = bills.groupby("month")["peak_charge"].transform("sum")
+    return bills["bill"] - bills["peak_charge"] + for_the_month / (YEAR / 12)
+
+
 def daily_saving(without: pd.DataFrame, with_it: pd.DataFrame) -> pd.Series:
-    """What one method's daily bills save over another's. Each day gets an even share of its month's peak charge."""
-    saved = without["bill"] - with_it["bill"]
-    on_peaks = without["peak_charge"] - with_it["peak_charge"]
-    for_the_month = on_peaks.groupby(without["month"]).transform("sum")
+    """What one method's spread bills save over another's."""
     # Each run of held-out days starts at the initial level. A year would get that gift only once.
     gift = max(-with_it["leftover"].mean(), 0.0)
-    return saved - gift - on_peaks + for_the_month / (YEAR / 12)
+    return spread_bill(without) - spread_bill(with_it) - gift
 
 
 def why_no_year(dates: pd.DatetimeIndex) -> str | None:
