@@ -23,13 +23,29 @@ from unify_cli.experiment.identity import Identity
 from unify_cli.experiment.search import Search
 from unify_cli.experiment.space import numeric
 
-EXAMPLES = ConfigDirs([Path(__file__).resolve().parent.parent / "docs" / "examples"])
+ROOT = Path(__file__).resolve().parent.parent
+EXAMPLES = ConfigDirs([ROOT / "docs" / "examples", ROOT / "tests" / "fixtures" / "format1" / "inputs" / "own"])
 PILOT_TRIALS, PILOT_SEED, PILOT_SHARE = 60, 100, 0.05
 MOST_TRIALS = 80  # a search that has not succeeded by then counts with the time that it took
 
 PROBLEMS = {
     "ems": {
         "keys": {"use_case": "ems", "data.days": 100, "trainer": "es", "trainer.steps": 500_000, "trainer.checks": 12},
+        "poor": {"trainer.learning_rate": 1e-5, "trainer.sigma": 1.0, "trainer.pairs": 256},
+        "space": {
+            "trainer.learning_rate": "tag(log,interval(1e-5,1))",
+            "trainer.sigma": "tag(log,interval(1e-3,1))",
+            "trainer.pairs": "tag(log,int(interval(16,256)))",
+        },
+    },
+    "shop": {
+        "keys": {
+            "use_case": "shop",
+            "data.weeks": 400,
+            "trainer": "es",
+            "trainer.steps": 150_000,
+            "trainer.checks": 12,
+        },
         "poor": {"trainer.learning_rate": 1e-5, "trainer.sigma": 1.0, "trainer.pairs": 256},
         "space": {
             "trainer.learning_rate": "tag(log,interval(1e-5,1))",
