@@ -116,7 +116,7 @@ class Design:
         x = [model.add_variable(f"x{j:02}", 0, step.upper[j], kinds[j]) for j in range(self.size)]
 
         def total(weights):
-            return pulp.LpAffineExpression(list(zip(x, weights, strict=True)))
+            return pulp.lpDot(weights, x)
 
         for row, limit in zip(step.rows, step.limits, strict=True):
             model += total(row) <= limit

@@ -213,34 +213,44 @@ class CompiledStage:
         Also returns the first point of each path, and whether any of the data went out of sight.
         """
         graph = Graph(self.inputs)
-        path_of, waiting = np.full(len(points), -1), np.arange(len(points))
+        path_of = np.full(len(points), -1)
+        waiting = np.arange(len(points))
         firsts: list[int] = []
-        escaped = False
+        escaped: set[str] = set()
         for _ in range(MOST_PATHS):
-            trace, index = Trace(graph), int(waiting[0])
-            try:
-                traced_call(self.function, trace, points[index])
-            except Exception as error:  # anything that the user's code or a library makes of a traced number
-                if self._refuses(points[index]):
-                    waiting = waiting[1:][~Path(trace).is_taken(points[waiting[1:]]) | (not trace.guards)]
-                    if len(waiting):
-                        continue
-                    break
-                if trace.guards or trace.atoms.keys() - trace.sums or self._paths:
-                    raise NotCompilable(f"it uses its inputs in a way that cannot be followed ({error})") from None
-                trace = Trace(graph)
-                trace.escaped = set(self.ranges)
-            self._paths.append(Path(trace))
-            taken = self._paths[-1].is_taken(points[waiting]) | (waiting == index)
-            path_of[waiting[taken]], waiting = len(firsts), waiting[~taken]
-            firsts.append(index)
-            escaped |= bool(trace.escaped & (self._rows or self.ranges).keys())
+            first = int(waiting[0])
+            trace, is_built = self._trace(graph, points[first])
+            path = Path(trace)
+            alike = waiting == first
+            if is_built or trace.guards:
+                alike |= path.is_taken(points[waiting])
+            if is_built:
+                path_of[waiting[alike]] = len(self._paths)
+                self._paths.append(path)
+                firsts.append(first)
+                escaped |= trace.escaped
+            waiting = waiting[~alike]
             if not len(waiting):
                 break
         if len(waiting) or not firsts:
             names = " and ".join(sorted(set().union(*(graph.uses[path.taken] for path in self._paths))))
             raise NotCompilable(f"it branches on {names or 'its inputs'} in more than {MOST_PATHS} ways")
-        return path_of, firsts, escaped
+        return path_of, firsts, bool(escaped & (self._rows or self.ranges).keys())
+
+    def _trace(self, graph: Graph, point: Array) -> tuple[Trace, bool]:
+        """The trace of one call, and whether the function gave a stage."""
+        trace = Trace(graph)
+        try:
+            traced_call(self.function, trace, point)
+        except Exception as error:  # anything that the user's code or a library makes of a traced number
+            if self._refuses(point):
+                return trace, False
+            if trace.guards or trace.atoms.keys() - trace.sums or self._paths:
+                raise NotCompilable(f"it uses its inputs in a way that cannot be followed ({error})") from None
+            # The function needs plain numbers, so all its inputs are out of sight.
+            trace = Trace(graph)
+            trace.escaped = set(self.ranges)
+        return trace, True
 
     def _refuses(self, point: Array) -> bool:
         """Whether the function raises an error at this point, with plain numbers too."""

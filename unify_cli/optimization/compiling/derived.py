@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -56,18 +57,25 @@ class Derived:
 
     def backward(self, points: Array, by_derived: Array, place: int) -> Array:
         """The gradient by one entry of the inputs, given that by the derived ones, along the path of each point."""
-        dependent = [index for index, node in enumerate(self.nodes) if place in self.graph.needed([node])]
+        dependent = self._dependent.get(place, [])
         nodes = [self.nodes[index] for index in dependent]
         step = 1e-6 * np.maximum(abs(points[:, place]), 1e-3)
         moved = np.repeat(points[None], 3, axis=0)
         moved[:, :, place] += np.array([[-1.0], [0.0], [1.0]]) * step
         before, here, after = (self.graph.evaluate(nodes, each) for each in moved)
-        down, up = (
-            (by_derived[:, dependent] * (here - before)).sum(1),
-            (by_derived[:, dependent] * (after - here)).sum(1),
-        )
+        down = (by_derived[:, dependent] * (here - before)).sum(axis=1)
+        up = (by_derived[:, dependent] * (after - here)).sum(axis=1)
         # A jump lies on one side at most, and is no slope.
         return np.asarray(np.where(abs(down) < abs(up), down, up) / step)
+
+    @cached_property
+    def _dependent(self) -> dict[int, list[int]]:
+        """For each node of the graph, the derived inputs that are made from it."""
+        dependent: dict[int, list[int]] = {}
+        for index, node in enumerate(self.nodes):
+            for part in self.graph.needed([node]):
+                dependent.setdefault(part, []).append(index)
+        return dependent
 
     def fingerprint(self) -> str:
         """A hash of how they are computed."""

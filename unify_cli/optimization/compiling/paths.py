@@ -34,7 +34,8 @@ class Path:
     def __init__(self, trace: Trace) -> None:
         """`trace` is that of a call which took this path."""
         self.graph: Graph = trace.graph
-        self.guards, self.atoms, self.sums = trace.guards, trace.atoms, trace.sums
+        self.guards, self.sums = trace.guards, trace.sums
+        self.atoms = {node: value for node, value in trace.atoms.items() if node not in trace.guards}
         graph = self.graph
         tests = [graph.node(np.equal, node, graph.constant(value)) for node, value in self.guards.items()]
         self.taken = reduce(lambda one, other: graph.node(np.logical_and, one, other), tests, graph.constant(1.0))

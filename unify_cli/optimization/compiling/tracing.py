@@ -65,7 +65,6 @@ class Trace:
 
     def guard(self, number: "Traced") -> float:
         """The value on which Python may now branch."""
-        self.atoms.pop(number.node, None)
         return self._note(self.guards, number.node, _plain(number))
 
     def whole_sum(self, number: "Traced") -> "Traced":
@@ -154,7 +153,7 @@ class Traced(float):
     __index__ = __int__
 
     def __hash__(self) -> int:
-        return hash(self.trace.guard(self.trace.apply(np.conjugate, self)) if _is_watched(self) else _plain(self))
+        return hash(self.trace.guard(self) if _is_watched(self) else _plain(self))
 
     def __float__(self) -> float:
         if _is_watched(self):
