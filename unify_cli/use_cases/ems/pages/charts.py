@@ -84,7 +84,7 @@ def stacked_bars(title: str, labels: Sequence[str], stacks: Sequence[Sequence[Tr
     width = min(0.72 * slot / len(stacks), 44)
     for index, label in enumerate(labels):
         centre = chart.x((index + 0.5) / len(labels))
-        if index % math.ceil(len(labels) / 12) == 0:
+        if index % (1 if len(labels) <= 12 else math.ceil(len(labels) / 9)) == 0:
             chart.text(label, centre, chart.floor + 16)
         for place, stack in enumerate(stacks):
             reached = {True: 0.0, False: 0.0}  # above zero, and below

@@ -143,7 +143,9 @@ def _months_chart(without: pd.DataFrame, with_it: pd.DataFrame, plant: Site, cur
             stacks.append([Trace(f"{label}: energy", style, energy), peak])
         else:
             stacks.append([Trace(label, style, energy)])
-    labels = [f"{pd.Timestamp(month):%b %Y}" for month in without.index]
+    months = pd.to_datetime(without.index)
+    needs_year = len(months) > 12  # then not every month is labelled
+    labels = [f"{month:%b %Y}" if needs_year or month.month == 1 else f"{month:%b}" for month in months]
     title = "Bill for the days used"
     return charts.stacked_bars(f"{title} ({currency})" if currency else title, labels, stacks)
 
