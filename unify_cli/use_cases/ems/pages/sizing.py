@@ -78,7 +78,7 @@ def size(
     """
     if capital is None or not capital.cost(1, 1):
         raise InputError("A battery's cost is needed: add capital.per_kwh=X, and any capital.per_kw and capital.fixed.")
-    labels = {key: ",".join(map(str, swept[key])) for key in LABELS if key in swept}  # a name may hold a comma
+    labels = {key: ", ".join(map(str, swept[key])) for key in LABELS if key in swept}  # a name may hold a comma
     named = {key.removeprefix("plant."): value for key, value in labels.items()}
     jobs = _jobs({key: values for key, values in swept.items() if key not in labels}, hours)
     folders = run_all(jobs)
@@ -117,6 +117,8 @@ def size(
     hints = (
         [] if currency else ["For a currency on the pages, add plant.currency=EUR or the like, and repeat the command."]
     )
+    if plant.has_peak_charge and best is not None and FOLD not in swept:
+        hints.append(f"A few months give wide ranges. {FOLD}=0,1,2,3 uses every month, and takes four times as long.")
     return table, pages, advice + hints
 
 

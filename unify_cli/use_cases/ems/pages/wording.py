@@ -67,5 +67,6 @@ def rendered(template: str, currency: str | None, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["money"] = lambda amount, digits=None: money(amount, currency, digits)
+    environment.filters["figure"] = lambda amount, digits: money(amount, None, digits)
     environment.filters |= {"about": partial(about, currency=currency), "quantity": quantity}
     return environment.get_template(template).render(currency=currency, **values)
