@@ -1,8 +1,8 @@
 """Decision quality: each setting on three seeds or problems, through the same calls as `unify train`.
 
-python scripts/benchmark_quality.py [ems] [site] [wsmc] [kidney]
+python scripts/benchmark_quality.py [ems] [wsmc] [kidney]
 
-The ems and site parts read the folder that UNIFY_REFERENCE_DATA names.
+The ems part reads the folder that UNIFY_REFERENCE_DATA names.
 """
 
 import os
@@ -17,7 +17,6 @@ import unify_cli
 REFERENCE = Path(os.environ.get("UNIFY_REFERENCE_DATA", ""))
 EXAMPLES = Path(__file__).resolve().parent.parent / "docs" / "examples"
 PAPER = {"data": "paper", "data.dir": REFERENCE / "paper", "baselines": ["myopic", "tuning", "oracle"]}
-SITE = {"data": "csv", "data.path": REFERENCE / "site" / "site_2019.csv", "plant.carry_over": False}
 WIDE = {"data.demand": "negative-binomial", "data.rate": "nonlinear"}
 FITTED = ["fitted-poisson", "fitted-negbin"]
 SCENARIOS = [*FITTED, "quantile", "pto-10", "pto-20", "pto-50", "pto-100", "saa-100", "floor"]
@@ -34,12 +33,6 @@ PARTS = {
         "pure-rl": ("ems", PAPER | {"mode": "pure-rl"}, "seed", THREE),
         "tuning on all days": ("ems", PAPER | {"mode": "pto", "tuning.instances": "all"}, "seed", ONE),
         "generated": ("ems", {"baselines": ["myopic", "oracle"]}, "seed", THREE),
-    },
-    "site": {
-        "benchmark": ("ems", SITE, "seed", THREE),
-        "carry-over": ("ems", SITE | {"plant.carry_over": True}, "seed", THREE),
-        "quarter size": ("ems", SITE | {"plant.capacity_kwh": 50, "plant.power_kw": 25}, "seed", THREE),
-        "hourly": ("ems", SITE | {"data.step_minutes": 60}, "seed", THREE),
     },
     "wsmc": {
         "default": ("wsmc", {"baselines": SCENARIOS}, "data.seed", THREE),
@@ -62,7 +55,7 @@ def measure(setting: str, use_case: str, keys: dict) -> tuple[pd.DataFrame, pd.D
     if "expected_cost" in summary:
         summary["expected_ratio"] = summary["expected_cost"] / results.cost("oracle").mean()
     for note in results.notes:
-        if "equal time" in note or "MPC" in note:
+        if "equal time" in note:
             print(f"{setting}: {note}", flush=True)
     return summary, results.costs
 

@@ -15,7 +15,7 @@ Once the outcome at step t has been seen, each forecast or scenario f is revised
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays
-from unify_cli.instances import Instances
+from unify_cli.instances import Instances, View
 
 TAIL = 0.02  # an outcome's range is widened by the spread of this share of its most extreme values
 SIGNIFICANT = 3.0  # standard errors; a weaker persistence is taken for noise
@@ -79,6 +79,13 @@ class Forecaster:
             clock = np.minimum(instance.clock[0], errors.shape[1] - 1)
             scenarios[name] = np.maximum(mean + drawn[:, clock], fitted[f"least:{name}"])
         return scenarios
+
+    def next_known(self, view: View) -> Arrays:
+        """Known scalar inputs of the following instance, [batch, steps], as far as they are out by now.
+
+        Where instances carry over, a plan takes any others to repeat those of this instance.
+        """
+        return {}
 
     def revise(self, fitted: Arrays, name: str, futures: Array, clock: Array, outcome: Array) -> Array:
         """Futures, [batch, count, steps, ...], once the `outcome` of their first step is known, [batch, ...].

@@ -61,6 +61,10 @@ class RollingPlanner(Planner):
             offsets = np.arange(-1, self.horizon(view).max())
             steps = (view.step[:, None] + offsets) % view.steps[:, None]
             inputs = {name: _at_steps(values, view.rows, steps[:, 1:]) for name, values in known.items()}
+            is_next = view.step[:, None] + offsets[1:] >= view.steps[:, None]
+            for name, values in problem.forecaster.next_known(view).items():
+                following = values[np.arange(len(view))[:, None], steps[:, 1:]]
+                inputs[name] = np.where(is_next, following, inputs[name][:, 0])[:, None]
             clock = instances.clock[view.rows[:, None], steps]
             for name, values in expected.items():
                 revised = self._revised(name, _at_steps(values, view.rows, steps), clock, view)

@@ -101,6 +101,16 @@ class GivenForecast(Forecaster):
             futures = {name: with_noise(np.repeat(means[name], count, axis=0), self.noise, rng) for name in series}
         return self.plant.flows(futures["load"], futures["pv"])
 
+    def next_known(self, view: View) -> Arrays:
+        """Tomorrow's prices, as published or else as guessed, and the times that count for its peak."""
+        if "published" not in view.names:
+            return {}
+        lanes, edition = np.arange(len(view)), view["published"].astype(int)
+        known = {name: view.whole(f"{name}_tomorrow")[lanes, :, edition] for name in ("buy", "sell")}
+        if self.plant.has_peak_charge:
+            known["peak_counts"] = view.whole("peak_counts_tomorrow")
+        return known
+
 
 def _weekday(days: Instances) -> Array:
     return days.known["weekday"][:, 0].astype(int)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unify_cli import Array, Arrays, Decide, Decision, Instances, Policy, StageModel, View
+from unify_cli.use_cases.ems.days import SERIES
 from unify_cli.use_cases.ems.plant import Site
 
 COMMAND = ("battery_min_kw", "battery_max_kw", "import_cap_kw")
@@ -146,7 +147,7 @@ class Inverter:
 
 
 class Controller(Policy):
-    """A policy whose decisions are commands already. Where they are fixed ahead, it sees the forecast as the load."""
+    """A policy whose decisions are commands already. Where they are fixed ahead, it sees an estimate as the load."""
 
 
 class _Deployed(Policy):
@@ -178,7 +179,7 @@ class _Deployed(Policy):
         """The policy never meets the interval's real load or PV."""
         if self.policy.memoryless and not isinstance(self.policy, Controller):
             return self.inverter.from_probes(decide, view)
-        expected = self.plant.flows(view["load_forecast"], view["pv_forecast"])
+        expected = self.plant.flows(*(_expected(view, name) for name in SERIES))
         decision = decide(view.assuming(expected))
         if COMMAND[0] in decision.values:
             return decision
@@ -194,6 +195,13 @@ class _Deployed(Policy):
         decision = decide(view.assuming({"peak": self.inverter.paid_peak(view)}))
         kept = {name: values for name, values in decision.values.items() if name in (*COMMAND, "battery_kw")}
         return replace(decision, values=kept, cost=None)
+
+
+def _expected(view: View, name: str) -> Array:
+    """The forecast, with the error of the last finished interval of today."""
+    forecast = view.recent(f"{name}_forecast", 2)
+    error = np.where(view.step > 0, view.recent(name, 2)[:, 1] - forecast[:, 1], 0.0)
+    return np.maximum(forecast[:, 0] + error, np.minimum(forecast[:, 0], 0))
 
 
 def _given(*limits: float | None) -> list[float]:

@@ -79,11 +79,14 @@ def assemble(
         facts["utc_offsets"] = days.utc_offsets
     layout = {"features": type(site.observed).__name__, "carry_over": plant.carry_over and not one_price}
     layout |= {"tranches": plant.tranches, "peak_segments": None if peaks is None else len(peaks) - 1}
+    remix = None
+    if isinstance(data, Split) and not one_price and plant.tranches > 1:
+        remix = partial(site.remixed, data.train)
     return site.problem(
         data,
         baselines=baselines,
         references=("no-battery",),
-        remix=partial(site.remixed, data.train) if isinstance(data, Split) and not one_price else None,
+        remix=remix,
         report=partial(report.add, site, days),
         examine=partial(examine, days),
         notes=[*days.notes, plant.in_words("export_price" in parts[0].known)],

@@ -122,11 +122,15 @@ class Tariff(Settings):
     @property
     def needs_price(self) -> bool:
         """Whether any step's price comes from the data."""
-        if self.import_price_per_mwh is None and not self.periods:
-            return True
-        year = np.arange("2024-01-01", "2025-01-01", dtype="datetime64[D]")[:, None]
-        unknown = np.full((len(year), 24 * 60), np.nan)
-        return bool(np.isnan(self.prices(year, np.arange(24 * 60), unknown)).any())
+        return any(self._reads_the_data())
+
+    def _reads_the_data(self) -> tuple[bool, bool]:
+        """Whether some import's price, and some export's, is left to the data."""
+        if not self.periods:
+            return self.import_price_per_mwh is None, self.export_price_per_mwh is None
+        year, minutes = np.arange("2024-01-01", "2025-01-01", dtype="datetime64[D]")[:, None], np.arange(24 * 60)
+        buy, sell = self.prices(year, minutes, np.full((len(year), len(minutes)), np.nan))
+        return bool(np.isnan(buy).any()), bool(np.isnan(sell).any())
 
     def fee(self, has_export_price: bool) -> float:
         """What is added to the data's price, per MWh. Beside an export price, that price is already the import's."""
@@ -177,8 +181,10 @@ class Tariff(Settings):
 
     def in_words(self, has_export_price: bool) -> str:
         """The tariff as a run prints it."""
-        sentences = [f"Tariff: {self._imports_in_words(has_export_price)}, and {self._exports_in_words()}."]
-        if self.import_fee_per_mwh is None and self.import_price_per_mwh is None and self.fee(has_export_price):
+        imports_read, exports_read = self._reads_the_data()
+        imports, exports = self._imports_in_words(imports_read, has_export_price), self._exports_in_words(exports_read)
+        sentences = [f"Tariff: {imports}, and {exports}."]
+        if self.import_fee_per_mwh is None and imports_read and self.fee(has_export_price):
             sentences.append("That fee is the default: set plant.import_fee_per_mwh, to 0 if your price includes it.")
         for period in self.periods:
             given = period.model_dump(exclude=set(Window.model_fields), exclude_none=True)
@@ -190,16 +196,20 @@ class Tariff(Settings):
             sentences.append(f"Tax multiplies import prices and peak charges by {self.tax_factor:g}.")
         return " ".join(sentences)
 
-    def _imports_in_words(self, has_export_price: bool) -> str:
+    def _imports_in_words(self, reads_the_data: bool, has_export_price: bool) -> str:
         if self.import_price_per_mwh is not None:
             return f"imports cost {self.import_price_per_mwh:g} per MWh"
+        if not reads_the_data:
+            return "imports are priced by period"
         if fee := self.fee(has_export_price):
             return f"imports cost the data's price plus a fee of {fee:g} per MWh"
         return "imports cost the data's price with no fee"
 
-    def _exports_in_words(self) -> str:
+    def _exports_in_words(self, reads_the_data: bool) -> str:
         if self.export_price_per_mwh is not None:
             return f"exports earn {self.export_price_per_mwh:g} per MWh"
+        if not reads_the_data:
+            return "exports are priced by period"
         if self.export_fee_per_mwh:
             return f"exports earn the data's price less a fee of {self.export_fee_per_mwh:g} per MWh"
         return "exports earn the data's price"
