@@ -117,7 +117,7 @@ def test_a_run_writes_its_files_and_repeats_exactly(unify):
         ("scenarios=1000000", "10000"),
         ("trainer=duals", "one stage"),
         ("trainer=hindsight", "plant.tranches"),
-        ("plant=site baselines=[tuning]", "carry-over"),
+        ("plant=site baselines=[tuning]", "learns values"),
         ("use_case=wsmc plant=site", "has no plant"),
         ("use_case=wsmc data=paper", "Choose from: generated, csv"),
         ("use_case=wsmc data.instances=100000000", "past the limit"),
@@ -325,16 +325,17 @@ def test_help_gives_an_example_and_imports_nothing_heavy(command):
 
 @pytest.mark.parametrize(
     "path",
-    sorted(path for group in ("mode", "trainer", "model", "preset") for path in (ROOT / "conf" / group).iterdir()),
+    sorted(path for group in ("mode", "trainer", "model", "preset") for path in (ROOT / "conf" / group).glob("*.yaml")),
     ids=lambda path: path.stem,
 )
 def test_every_shipped_choice_runs(unify, path):
     group, name = path.parent.name, path.stem
     wsmc = ["use_case=wsmc", "data.products=8", "data.sets=20", "data.instances=40"]
     delivery = ["use_case=delivery", "--config-dir", ROOT / "docs" / "examples", "data.test_instances=5"]
-    keys = {"duals": wsmc, "perturb": wsmc, "nudge": delivery, "hindsight": ["plant=site", "data.days=6"]}.get(
-        name, ["data.days=6"]
-    )
+    site = ["plant=site", "data.days=6"]
+    stock = ["use_case=lost_sales", "--config-dir", ROOT / "docs" / "examples", "use_case.paths=20"]
+    needs = {"duals": wsmc, "perturb": wsmc, "nudge": delivery, "hindsight": site, "values": stock}
+    keys = needs.get(name, ["data.days=6"])
     unify("train", *keys, f"{group}={name}", "budget=0.005", "baselines=[oracle]", "plots=false", "output_dir=run")
     chosen = yaml.safe_load(Path("run/config.yaml").read_text())[group]
     table = summary("run")
