@@ -266,6 +266,8 @@ def _best_fitting(zones: list[str], wall: Array) -> str | None:
     fixed, moving = (localised(wall, zone, first_pass)[0] for zone in zones)
     if (fixed == moving).all():
         return zones[0]
+    if len(wall) < 2:
+        return None
     uneven = []
     for times in (fixed, moving):
         spacing = np.diff(np.sort(times))

@@ -78,7 +78,8 @@ def size(
     """
     if capital is None or not capital.cost(1, 1):
         raise InputError("A battery's cost is needed: add capital.per_kwh=X, and any capital.per_kw and capital.fixed.")
-    labels = {key: ", ".join(map(str, swept[key])) for key in LABELS if key in swept}  # a name may hold a comma
+    # The command line splits a name at its commas.
+    labels: dict[str, Any] = {key: ", ".join(map(str, swept[key])) for key in LABELS if key in swept}
     named = {key.removeprefix("plant."): value for key, value in labels.items()}
     jobs = _jobs({key: values for key, values in swept.items() if key not in labels}, hours)
     folders = run_all(jobs)
