@@ -16,6 +16,7 @@ import numpy as np
 
 from unify_cli.arrays import Array, Arrays
 from unify_cli.instances import Instances, View
+from unify_cli.regression import Regression
 
 TAIL = 0.02  # an outcome's range is widened by the spread of this share of its most extreme values
 SIGNIFICANT = 3.0  # standard errors; a weaker persistence is taken for noise
@@ -50,12 +51,23 @@ class Forecaster:
         """What `mean` needs."""
         rows, steps = train.every_step()
         design = _design(train, train.horizon)[rows, steps]
+        is_at_step, known = design[:, : train.horizon], design[:, train.horizon :]
+        averaging = is_at_step.T / np.maximum(is_at_step.sum(axis=0), 1)[:, None]
+
+        # The regression explains what the mean at each step leaves. With many inputs and few rows it is penalised.
+        usual_known = averaging @ known
+        deviations = known - is_at_step @ usual_known
+        spread = deviations.std(axis=0)
+        factor = np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 1e-9 * abs(known).max(axis=0))
         fitted = {"horizon": np.array(train.horizon)}
         for name in names:
             shape = train.outcome[name].shape[2:]
             outcome = np.broadcast_to(train.outcome[name], (len(train), train.horizon, *shape))[rows, steps]
-            weights = np.linalg.lstsq(design, outcome.reshape(len(rows), -1).astype(float))[0]
-            fitted[f"weights:{name}"] = weights.reshape(-1, *shape)
+            outcome = outcome.reshape(len(rows), -1).astype(float)
+            usual = averaging @ outcome
+            regression = Regression.fit(deviations * factor, outcome - is_at_step @ usual, "linear")
+            slopes = regression.weights[1:] * factor[:, None]
+            fitted[f"weights:{name}"] = np.vstack([usual - usual_known @ slopes, slopes]).reshape(-1, *shape)
         return fitted
 
     def mean(self, fitted: Arrays, instances: Instances, names: list[str]) -> Arrays:

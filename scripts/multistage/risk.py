@@ -28,9 +28,8 @@ def main(seed):
         print(f"risk.weight={weight}: mean {costs[-1].mean():.1f}, worst 10% {tail(costs[-1]):.1f}", flush=True)
     resamples = rng.integers(PATHS, size=(1000, PATHS))
     low, high = np.quantile(tail(costs[1][resamples]) - tail(costs[0][resamples]), [0.025, 0.975])
-    print(
-        f"The worst 10% change by {tail(costs[1]) - tail(costs[0]):+.1f} (95% bootstrap interval {low:+.1f} to {high:+.1f})."
-    )
+    change = tail(costs[1]) - tail(costs[0])
+    print(f"The worst 10% change by {change:+.1f} (95% bootstrap interval {low:+.1f} to {high:+.1f}).")
 
 
 if __name__ == "__main__":

@@ -228,3 +228,12 @@ def test_the_forecast_follows_the_latest_outcome_as_far_as_it_persists(persisten
     revised = forecaster.revise(fitted, "inflow", futures, np.arange(2, 8)[None], season[[2]] + 2 * spread[2])
     expected = season[3:] + 2 * spread[3:] * persistence ** np.arange(1, 6)
     np.testing.assert_allclose(revised[0, 0, 1:], expected, atol=0.2)
+
+
+def test_the_default_forecast_does_not_overfit_many_inputs():
+    rng = np.random.default_rng(0)
+    known = rng.normal(size=(400, 90))
+    instances = Instances({"x": known}, {"y": 5 + known[:, 0] + rng.normal(size=400)})
+    forecaster = Forecaster()
+    forecast = forecaster.mean(forecaster.fit(instances[:100], ["y"]), instances[100:], ["y"])["y"]
+    assert ((forecast - instances[100:].outcome["y"]) ** 2).mean() < 2.5  # least squares gives about 10
