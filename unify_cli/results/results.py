@@ -123,7 +123,8 @@ class Results:
 
     def _add_cost_above_policy(self) -> None:
         """Means over different instances cannot be compared, but each method's difference to the policy can."""
-        if self.summary["instances"].nunique() == 1:
+        counts = self.summary.loc[self.summary["method"] != "tuning", "instances"]  # TUNING has a column of its own
+        if counts.nunique() == 1:
             return
         others = {name: self.paired(name, self.method) for name in self.shown if name != self.method}
         above = {name: each.mean for name, each in others.items()}
