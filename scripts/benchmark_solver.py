@@ -21,6 +21,7 @@ from unify_cli import Instances, Problem, Stage, State, Virtual
 from unify_cli.experiment.experiment import prepare
 from unify_cli.optimization import compiler
 from unify_cli.optimization.highs import Highs
+from unify_cli.optimization.integer import LEAN_SEARCH
 from unify_cli.optimization.program import Program
 from unify_cli.optimization.simplex.machine import MACHINE
 from unify_cli.policies.learned import Learned, Mode
@@ -70,13 +71,13 @@ def visited_steps(mode: Mode, count: int) -> unify_cli.View:
     )
 
 
-def in_place(program: Program, points: np.ndarray) -> Callable[[], list[float]]:
+def in_place(program: Program, points: np.ndarray, **options: object) -> Callable[[], list[float]]:
     """One warm HiGHS object on the same model. All arrays are made beforehand, and only what varies is sent."""
     matrix, integer = program.structure.matrix, program.structure.integer
     rows, columns = matrix.shape
     cost, lower, upper = (part(points.T).T.copy() for part in (program.objective, program.lower, program.upper))
     highs = highspy.Highs()
-    for option, value in {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0}.items():
+    for option, value in ({"output_flag": False, "threads": 1, "mip_rel_gap": 0.0} | options).items():
         highs.setOptionValue(option, value)
     highs.addVars(columns, lower[0, :columns], upper[0, :columns])
     highs.addRows(rows, lower[0, columns:], upper[0, columns:], matrix.nnz, matrix.indptr, matrix.indices, matrix.data)
@@ -112,8 +113,9 @@ def stages() -> None:
         problem, mode = setup.problem, setup.mode
         view = random_steps(problem, batch) if is_plant else visited_steps(mode, batch)
         virtual = mode.virtual(view, RNG.uniform(-1, 1, (batch, mode.step_size)))
-        inputs = mode.solver.first_inputs(problem.stage_inputs(view) | virtual)
-        solver = mode.solver.first_solver(problem.model()).compiled
+        model = problem.model()
+        _, inputs = mode.solver.first(model, problem.stage_inputs(view) | virtual)
+        solver = mode.solver.first_solver(model).compiled
         program, points = solver.program, solver.program.points(inputs)
 
         answers = solver.answers(points, keep=True)
@@ -230,12 +232,15 @@ def wsmc() -> None:
     for seed in range(3):
         problem = prepare({"use_case": "wsmc", "data.seed": seed, "data.test_instances": count}).problem
         inputs, model = {"demand": problem.split.test.outcome["demand"][:, 0] * 1.0}, problem.model()
-        theirs, found = in_place(problem.guided.program, problem.guided.program.points(inputs)), []
-        highs = seconds(lambda theirs=theirs, found=found: found.extend(theirs()), 1)
-        assert np.allclose(model.solve(inputs).cost, found), "HiGHS found another optimum"
-        times.append([seconds(partial(model.solve, inputs), 1), highs])
-    ours, highs = np.mean(times, axis=0) / count
-    show("Exact WSMC solves", ours, one_HiGHS_object=highs)
+        program, optima = problem.guided.program, model.solve(inputs).cost
+        times.append([seconds(partial(model.solve, inputs), 1)])
+        for options in ({}, LEAN_SEARCH):
+            solve_all = in_place(program, program.points(inputs), mip_rel_gap=1e-4, **options)  # HiGHS's default gap
+            started = time.process_time()
+            assert np.allclose(optima, solve_all(), rtol=2e-4), "HiGHS found another optimum"
+            times[-1].append(time.process_time() - started)
+    ours, default, lean = np.mean(times, axis=0) / count
+    show("Exact WSMC solves", ours, HiGHS_with_default_options=default, HiGHS_tuned_for_small_models=lean)
 
 
 if __name__ == "__main__":
