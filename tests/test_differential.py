@@ -3,7 +3,7 @@
 import pytest
 from generated_stages import check
 
-ONCE_FAILED = [33, 98, 173, 208, 219, 272, 338, 642]
+ONCE_FAILED = [33, 98, 173, 208, 219, 272, 338, 642, 5381]
 
 
 @pytest.mark.parametrize("seed", [*range(28), *ONCE_FAILED])

@@ -133,7 +133,8 @@ class _Ring:
         if not is_fractional and (whole != np.rint(whole)).any():  # beside a big M, even that little can break a row
             rounded = np.where(self.integer, np.rint(solution.x[:, 0]), solution.x[:, 0])
             is_fractional = not feasible(self.highs.matrix, rounded, self.lower, self.upper, share=0.01)
-        self.searched = is_fractional or violated(solution.x, self.pairs).any()
+        is_stuck = solution.status[0] == Status.UNSOLVED and self.integer.any()  # the search cuts a big M down first
+        self.searched = is_fractional or is_stuck or violated(solution.x, self.pairs).any()
         if self.searched and not self.integer.any() and len(self.pairs) <= FEW_PAIRS:
             solution = branch(self.highs.solve_each, self.pairs, *problem)
         elif self.searched:
