@@ -129,7 +129,7 @@ class _Ring:
         solution = self.highs.solve_each(*problem)
 
         whole = solution.x[self.integer]
-        is_fractional = (abs(whole - np.rint(whole)) > WHOLE).any()
+        is_fractional = bool((abs(whole - np.rint(whole)) > WHOLE).any())
         if not is_fractional and (whole != np.rint(whole)).any():  # beside a big M, even that little can break a row
             rounded = np.where(self.integer, np.rint(solution.x[:, 0]), solution.x[:, 0])
             is_fractional = not feasible(self.highs.matrix, rounded, self.lower, self.upper, share=0.01)
