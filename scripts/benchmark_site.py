@@ -35,6 +35,7 @@ TIERS = TRONDHEIM | {
     "plant.initial_level_kwh": 20,
     "plant.peak_tiers": [[2, 83], [5, 147], [10, 252], [15, 371], [20, 490]],
     "plant.peak_days": 3,
+    "solver.time_limit": 10,
 }
 MEASURED = SITE | {"plant.timing": "measured"}
 PEAK = SITE | {"data.prices_published_hour": 13, "plant.peak_price_per_kw": 10}

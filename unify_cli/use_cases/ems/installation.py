@@ -126,6 +126,7 @@ class Installation:
     def _peak_states(self) -> dict[str, State]:
         if self.peaks is None:
             return {}
+        assert isinstance(self.features, PlannedFeatures)
         plant, price = self.plant, self.plant.price_of_a_kw
         daily_peaks = np.array(np.atleast_1d(plant.initial_peak_kw) if plant.initial_peak_kw else [0.0], float)
         # A kW of peak that is paid for is worth just under its price, or the stage would buy it for no use.
