@@ -12,7 +12,7 @@ from helpers import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 RUNNABLE = [page for page in PAGES if "```sh" in page.read_text() or page.stem == "python"]
 SMALL = {
-    "train": ["budget=0.01", "data.test_instances=2", "tuning.instances=1", "tuning.gap=0.01"],
+    "train": ["budget=0.01", "data.test_instances=2", "tuning.instances=1", "tuning.gap=0.01", "sddp.iterations=5"],
     "size": ["budget=0.01", "plant.capacity_kwh=40", "workers=1"],
     "tune": ["budget=0.01", "trials=2", "final_seeds=1", "workers=1", "baselines=[]", "plots=false"],
     "reproduce": ["preset=quick", "only=[fig5]", "wsmc.problems=[0]", "wsmc.instances=2"],

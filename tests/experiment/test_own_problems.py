@@ -1,4 +1,5 @@
 import ast
+import math
 import os
 import shutil
 import subprocess
@@ -101,15 +102,16 @@ def test_check_explains_what_is_wrong(problem, fault):
     assert fault in "\n".join(faults)
 
 
-def test_check_passes_a_sound_problem_and_says_why_it_is_slow():
-    findings = examine(
-        experiment(
-            problem=variant(lambda built, keep, price: built.model.addConstraint(price * built.controls["buy"] <= 99))
-        )
-    )
-    assert not findings.faults and "coefficient of a constraint or an output changes with price" in "\n".join(
-        findings.notes
-    )
+@pytest.mark.parametrize(
+    ("coefficient", "said"),
+    [(lambda price: price, "takes the fast path"), (math.sin, "is rebuilt for every solve, because")],
+)
+def test_check_passes_a_sound_problem_and_says_whether_it_is_slow(coefficient, said):
+    def limit(built, keep, price):
+        built.model.addConstraint(coefficient(price) * built.controls["buy"] <= 99)
+
+    findings = examine(experiment(problem=variant(limit)))
+    assert not findings.faults and said in "\n".join(findings.notes)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_a_cell_that_is_not_a_number_is_not_read_as_none(name, row, cell):
 def test_plans_follow_the_weekday_and_the_weather(unify):
     rng, dates = np.random.default_rng(0), pd.date_range("2024-01-01", periods=280)
     weather = rng.choice(["Sun", "rain"], len(dates))
-    rate = 20 + 60 * (dates.weekday == 5) + 30 * (weather == "Sun")
+    rate = 20 + 60 * (dates.day_of_week == 5) + 30 * (weather == "Sun")
     history = {"Date": dates.strftime("%d/%m/%Y"), "Weather": weather, "demand_bread": rng.poisson(rate)}
     pd.DataFrame(history).to_excel("history.xlsx", index=False)
     Path("sets.csv").write_text("set,cost,bread\nloaf,1,1\npenalty,,2\n")  # so the best plan is the median demand

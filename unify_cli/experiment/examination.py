@@ -22,7 +22,7 @@ def examine(experiment: Experiment) -> Findings:
         f"{len(split.test)} to test, of up to {split.train.horizon} steps.",
         f"The stage has {columns} variables ({stage.example.structure.integer.sum()} integer) and {rows} constraints.",
         "It compiles, so it takes the fast path."
-        if stage.program
+        if stage.general
         else f"It misses the fast path and is rebuilt for every solve, because {stage.reason}.",
     ]
     Probe(problem, experiment.run.solver, findings).run()
