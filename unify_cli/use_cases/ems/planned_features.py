@@ -19,6 +19,7 @@ LEVELS = np.array([0.03, 0.15, 0.4, 0.7, 0.97])  # at which the network sees eac
 PEAK_HOURS = 6  # an import past the peak is priced as if it went on for so long
 FLOW_HOURS = (2, 6, 24)
 LEAST_DOUBT = 0.1  # of the day's spread of prices
+LEAST_DOUBT_ALONE = 0.4  # without carry-over, where a day's last hours need larger corrections
 SLACK = 0.1  # the share of the battery by which a bad day's reserve may be short before the peak is lifted
 
 # The entries of `forecast_values`: each scenario's values at LEVELS, how far the scenarios differ, the share of the
@@ -54,7 +55,8 @@ class PlannedFeatures:
 
     def spread(self, view: View) -> Array:
         """The size of a usual correction. Where the scenarios agree, little is left to correct."""
-        return view["price_spread"] * (LEAST_DOUBT + self._at_peak(view)[:, DOUBT])
+        least = LEAST_DOUBT if self.plant.carry_over else LEAST_DOUBT_ALONE
+        return view["price_spread"] * (least + self._at_peak(view)[:, DOUBT])
 
     def peak_centre(self, view: View) -> Array:
         """The value of a kW in each segment of the peak: its whole price, where a bad day would need it."""
@@ -179,7 +181,8 @@ class PlannedFeatures:
         columns += [weekday == 4, weekday == 5, weekday == 6, known["published"]]
         buy, sell = known["buy"], known["sell"]
         columns += [buy / spread, sell / spread, (buy - day_mean(days, buy)) / spread]
-        columns += [known[name][:, :, part] for name in ("load_yesterday", "pv_yesterday") for part in (0, 1)]
+        if self.plant.carry_over:  # for days that stand alone, these only let the network memorise the training days
+            columns += [known[name][:, :, part] for name in ("load_yesterday", "pv_yesterday") for part in (0, 1)]
         if self.peaks is not None:
             columns += [np.sqrt(known["days_left"] + 1 - day_share), known["peak_counts"]]
             columns.append(np.log(spread / self.plant.price_of_a_kw))
