@@ -80,6 +80,15 @@ def test_learnt_values_come_close_to_dynamic_programming(set_up, discount, scale
     assert -0.005 < excess(trained, scale, set_up=set_up, discount=discount) < 0.02
 
 
+def test_a_network_of_ones_own_learns_values():
+    from torch import nn
+
+    def network(inputs, outputs):
+        return nn.Sequential(nn.Linear(inputs, 32), nn.ReLU(), nn.Linear(32, outputs))
+
+    assert excess(unify_cli.train(shop(network=network), **QUICK)) < 0.02
+
+
 def test_trials_alone_learn_too():
     keys = QUICK | {"trainer": QUICK["trainer"] | {"targets": "trials", "steps": 250_000}}
     assert excess(unify_cli.train(shop(), **keys)) < 0.03
