@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from unify_cli.errors import Unsupported
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.sequential import Sequential
 from unify_cli.policies.values import SCALE
@@ -67,6 +68,8 @@ class Hindsight(Trainer):
 
     def train(self, training: Training) -> None:
         """Value episodes and fit the network to them, round by round."""
+        if training.risk.weight > 0:
+            raise Unsupported("trainer=hindsight minimises the mean cost only. For risk.weight, use trainer=values.")
         mode = training.mode
         assert isinstance(mode, Sequential) and mode.function is not None
         module = training.new_module([mode.feature_size, *mode.settings.widths, mode.step_size])
