@@ -1,13 +1,15 @@
 """A use case's data, and the part of it that a policy may see."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays, digest, take
 from unify_cli.errors import InputError
+
+Result = TypeVar("Result")
 
 
 class Instances:
@@ -144,7 +146,7 @@ class View:
         self._known = instances.known
         self._revealed = {name: instances.outcome[name] for name in revealed}
         self._past = {name: instances.outcome[name] for name in unseen if name in instances.outcome}
-        self._now = dict(state)
+        self._now: dict[Any, Any] = dict(state)
         self._assumed: Arrays = {}
 
     def __len__(self) -> int:
@@ -154,7 +156,15 @@ class View:
         """The value now of a known input, a revealed outcome or a state."""
         if name not in self._now:
             self._now[name] = at_step(self._lookup(name, self._known | self._revealed), self.rows, self.step)
-        return self._now[name]
+        value: Array = self._now[name]
+        return value
+
+    def once(self, function: Callable[["View"], Result]) -> Result:
+        """`function` of this view, worked out only the first time, for what features and centres share."""
+        if function not in self._now:
+            self._now[function] = function(self)
+        result: Result = self._now[function]
+        return result
 
     @property
     def names(self) -> list[str]:

@@ -45,7 +45,7 @@ def _tranches_are_learnt_values(stored: Stored) -> None:
     if not _is_ems(stored):
         return
     tranches = stored.config["plant"]["tranches"]
-    stored.layout |= {"tranches": tranches, "peak_segments": None}
+    stored.layout["tranches"] = tranches
     if tranches > 1:
         stored.layout["outputs"].pop("value", None)
 

@@ -37,8 +37,8 @@ def default_baselines(problem: Problem) -> list[str]:
 def default_trainer(mode: Mode, trainers: Mapping[str, type[Trainer]]) -> str:
     """The first trainer, in order of preference, that can serve this mode of this problem."""
     preferred = ["duals", "nudge", "perturb"] if mode.problem.one_stage else ["values"]
-    if mode.problem.remix is not None:  # it alone can use remixed episodes
-        preferred.insert(0, "hindsight")
+    if mode.problem.remix is not None:  # these alone can use remixed episodes
+        preferred = ["hindsight", "pathwise", *preferred]
     for name in preferred:
         if name in trainers and trainers[name].default().refusal(mode) is None:
             return name

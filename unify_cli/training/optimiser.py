@@ -5,6 +5,7 @@ along a cosine. Importing this file imports PyTorch.
 """
 
 import math
+from collections import deque
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from torch.optim.adamw import adamw
 
 from unify_cli.arrays import Array
 from unify_cli.training.trainer import diverged
+
+LATEST = 20  # gradients, whose median size is the usual one
 
 
 def tensor(values: Array) -> Tensor:
@@ -34,8 +37,12 @@ class Optimiser:
     It calls the functional form, because the class `torch.optim.AdamW` takes over a second to import a compiler.
     """
 
-    def __init__(self, module: nn.Module, rate: float, updates: int, decay: float = 0.0) -> None:
-        self.rate, self.updates, self.decay = rate, updates, decay
+    def __init__(
+        self, module: nn.Module, rate: float, updates: int, decay: float = 0.0, largest: float | None = None
+    ) -> None:
+        """A gradient is cut to `largest` times the usual size, if that is given."""
+        self.rate, self.updates, self.decay, self.largest = rate, updates, decay, largest
+        self._sizes: deque[float] = deque(maxlen=LATEST)
         self.done = 0
         self._weights: list[Tensor] = [weight for weight in module.parameters() if weight.requires_grad]
         self._means = [torch.zeros_like(weight) for weight in self._weights]
@@ -45,6 +52,10 @@ class Optimiser:
     def step(self, loss: Tensor) -> None:
         """One update that lowers this scalar loss."""
         gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
+        if self.largest is not None:
+            self._sizes.append(float(nn.utils.get_total_norm(gradients)))
+            if self._sizes[-1] > (allowed := self.largest * float(np.median(self._sizes))) > 0:
+                gradients = tuple(gradient * (allowed / self._sizes[-1]) for gradient in gradients)
         progress = min(self.done / self.updates, 1.0)
         rate = self.rate * (1 + math.cos(math.pi * progress)) / 2
         self.done += 1

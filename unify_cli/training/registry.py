@@ -3,6 +3,7 @@
 from unify_cli.training.duals import Duals
 from unify_cli.training.es import Es
 from unify_cli.training.hindsight.trainer import Hindsight
+from unify_cli.training.pathwise import Pathwise
 from unify_cli.training.perturb import Perturb
 from unify_cli.training.perturbation_gradient import PerturbationGradient
 from unify_cli.training.sb3 import A2c, Ppo, Sac
@@ -16,6 +17,7 @@ TRAINERS: dict[str, type[Trainer]] = {
     "es": Es,
     "values": Values,
     "hindsight": Hindsight,
+    "pathwise": Pathwise,
     "perturb": Perturb,
     "duals": Duals,
     "nudge": PerturbationGradient,

@@ -11,6 +11,7 @@ from unify_cli.optimization.values import VALUES
 from unify_cli.policies.network import Frozen
 from unify_cli.policies.sequential import Sequential
 from unify_cli.training.hindsight.induction import Grid
+from unify_cli.training.practice import practice
 from unify_cli.training.trainer import Training
 
 POINTS_FOR_A_SAMPLE = 50  # a step of an episode gives one sample for so many grid points, and at least one
@@ -67,8 +68,7 @@ def _grid(training: Training, mode: Sequential, solves: int) -> Grid:
     problem, train = training.problem, training.problem.split.train
     steps = math.ceil(solves / len(Grid(mode, training.exact, train).points))
     if problem.remix is not None:
-        remixed = problem.remix(steps, training.rng)
-        return Grid(type(mode)(remixed, mode.settings, mode.fitted), remixed.model(training.limits), remixed.example)
+        return Grid(*practice(training, mode, steps))
     runs = train.runs()
     order = training.rng.permutation(len(runs))
     sizes = np.array([train.lengths[runs[index]].sum() for index in order])

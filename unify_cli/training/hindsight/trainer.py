@@ -62,7 +62,7 @@ class Hindsight(Trainer):
         if len(entries.tenders):
             return "it values the next state, and here the controls are valued before the unseen outcomes arrive"
         whole_state = sum(np.size(state.initial) for state in problem.state.values())
-        if not 1 <= len(entries) <= 2 or (len(entries) < whole_state and problem.remix is None):
+        if not 1 <= len(entries) <= 2 or len(entries) < whole_state:
             return f"it needs a state of one or two numbers that all have learnt values, and this has {whole_state}"
         return None
 

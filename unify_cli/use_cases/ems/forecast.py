@@ -58,6 +58,7 @@ class RecentErrors:
     """How today's measurements have differed from what was expected, over the last few hours."""
 
     HOURS = (1, 3, 8)
+    LOAD, PV = 0, len(HOURS)  # where each one's windows begin in the results
 
     def __init__(self, plant: Site, step_minutes: int) -> None:
         # A command that is fixed ahead sees only finished intervals.
@@ -66,12 +67,21 @@ class RecentErrors:
         self.lags = np.arange(first + counts.max())
         self.weights = ((self.lags[:, None] >= first) & (self.lags[:, None] < first + counts)) / counts
 
-    def of(self, view: View, name: str, expectation: str) -> tuple[Array, Array]:
+    def known(self, days: Instances) -> Arrays:
+        """For each step and window, what was expected, and the day's usual amount."""
+        back = np.arange(days.horizon)[:, None] - self.lags
+        expected, usual = [], []
+        for name, expectation in (("load", "load_expected"), ("pv", "pv_forecast")):
+            expected.append((days.known[expectation][:, np.maximum(back, 0)] * (back >= 0)) @ self.weights)
+            usual += [days.known[f"{name}_usual"]] * len(self.HOURS)
+        return {"expected_lately": np.concatenate(expected, axis=2), "usual_lately": np.stack(usual, axis=2)}
+
+    def __call__(self, view: View) -> tuple[Array, Array]:
         """[batch, windows]: what was seen over what was expected, and less it. Times before midnight add nothing."""
         is_today = self.lags <= view.step[:, None]
-        seen = (view.recent(name, len(self.lags)) * is_today) @ self.weights
-        expected = (view.recent(expectation, len(self.lags)) * is_today) @ self.weights
-        return guarded_ratio(seen, expected, view[f"{name}_usual"][:, None]), seen - expected
+        seen = np.concatenate([(view.recent(name, len(self.lags)) * is_today) @ self.weights for name in SERIES], 1)
+        expected = view["expected_lately"]
+        return guarded_ratio(seen, expected, view["usual_lately"]), seen - expected
 
 
 class GivenForecast(Forecaster):

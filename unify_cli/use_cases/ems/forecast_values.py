@@ -1,88 +1,88 @@
 """What stored energy would be worth if a forecast came true. The policy starts from these values and corrects them.
 
-For a store with a convex cost of changing its level, the marginal value q(e) of the level e has a closed recursion.
-Let a step's cost have the slopes p[1] <= ... <= p[n] between the changes of level x[0] < ... < x[n]. Then
-
-    q_before(e) = sum_i clip(q_after(e + x[i]), p[i], p[i + 1]) - sum_i p[i],    with p[0] = -inf and p[n + 1] = inf,
-
-where q is infinite below an empty store and minus infinity above a full one. These values only inform the network.
-The stage model alone decides, so the plant is simplified here: it has no generator, and a peak is a soft cap.
+They only inform the network. The stage model alone decides, so the plant is simplified here: it has no generator, and
+a peak is a soft cap.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from unify_cli import Array
+from unify_cli import Array, Instances
+from unify_cli.use_cases.ems.forecast import Correction
+from unify_cli.use_cases.ems.inputs import day_mean
+from unify_cli.use_cases.ems.plant import Site
+from unify_cli.use_cases.ems.recursion import interpolation, marginal_values
+from unify_cli.use_cases.ems.tariff import KWH_PER_MWH
 
-CELLS = 32  # of equal width, on which q is kept
-PIECES = 5  # a step's cost bends where the battery stops, and where the grid's flow is zero or at either limit
-BEYOND = 1e7  # stands for an infinite value
-FEW_DAYS = 4  # are done in NumPy sooner than Numba loads, which keeps `decide` quick
-
-
-def marginal_values(
-    net: Array,
-    buy: Array,
-    sell: Array,
-    cap: Array,
-    least: Array,
-    most: Array,
-    lengths: Array,
-    final: Array,
-    plant: tuple[float, float, float, float, float, float],
-    today: int,
-) -> Array:
-    """[days, today, CELLS]: the value of a kWh in each cell after each of the first `today` steps.
-
-    The arrays are [days, steps], with tomorrow from the step `today` on, and each day has `lengths` real steps. The
-    battery's flow lies between `least` and `most`. `final` is the value after the last step.
-    """
-    if len(net) > FEW_DAYS:
-        from unify_cli.use_cases.ems.forecast_values_compiled import compiled_values  # brings Numba
-
-        return np.asarray(compiled_values(net, buy, sell, cap, least, most, lengths, final, plant, today))
-
-    share_per_kw, efficiency = plant[:2]
-    flows, slopes = _pieces(net, buy, sell, cap, least, most, plant)
-    change = -CELLS * share_per_kw * np.where(flows > 0, flows / efficiency, flows * efficiency)
-    whole = np.floor(change)
-    part = (change - whole)[..., None]
-    # [days, steps, bends, CELLS + 1]: where each bend takes each cell, as a place in the flattened values.
-    reached = np.clip(whole.astype(int)[..., None] + np.arange(1, CELLS + 2), 0, CELLS + 1)
-    reached += (CELLS + 2) * np.arange(len(net))[:, None, None, None]
-    low, high, offset = slopes[..., :-1, None], slopes[..., 1:, None], slopes[..., 1:-1].sum(axis=2, keepdims=True)
-
-    values = np.empty((len(net), today, CELLS), np.float32)
-    after = np.tile(final[:, None], CELLS + 2)  # with a cell beyond either end
-    after[:, 0], after[:, -1] = BEYOND, -BEYOND
-    for step in reversed(range(net.shape[1])):
-        if step < today:
-            values[:, step] = after[:, 1:-1]
-        clipped = np.minimum(np.maximum(after.take(reached[:, step]), low[:, step]), high[:, step])
-        between_cells = clipped[..., :-1] + part[:, step] * (clipped[..., 1:] - clipped[..., :-1])
-        is_real = step % today < lengths[:, None]
-        np.copyto(after[:, 1:-1], between_cells.sum(axis=1) - offset[:, step], where=is_real)
-    return values
+SCENARIOS = (-1.0, 0.0, 1.0)  # the load's errors, in deviations; the PV errs the other way
 
 
-def _pieces(
-    net: Array, buy: Array, sell: Array, cap: Array, least: Array, most: Array, plant: tuple[float, ...]
-) -> tuple[Array, Array]:
-    """The battery's flows at which each step's cost bends, from full discharge to full charge, and the slopes."""
-    _, efficiency, wear, past_cap, export_limit, past_export_limit = plant
-    bends = np.stack([most, net + export_limit, net, net - cap, least, np.zeros(net.shape)], axis=2)
-    flows = -np.sort(-np.clip(bends, least[..., None], most[..., None]), axis=2)
+@dataclass(frozen=True)
+class ForecastValues:
+    """The values until the end of tomorrow, on the forecast and on a better and a worse day."""
 
-    middle = (flows[..., :-1] + flows[..., 1:]) / 2
-    grid = net[..., None] - middle
-    price = np.where(grid > 0, buy[..., None], sell[..., None]) + past_cap * (grid > cap[..., None])
-    price = np.where(grid < -export_limit, np.minimum(price, past_export_limit), price)
-    slopes = np.where(middle > 0, (price - wear) * efficiency, price / efficiency)
-    slopes[flows[..., :-1] == flows[..., 1:]] = -BEYOND  # an empty piece keeps the slope before it
-    beyond = np.full((*net.shape, 1), BEYOND)
-    return flows, np.maximum.accumulate(np.concatenate([-beyond, slopes, beyond], axis=2), axis=2)
+    plant: Site
+    hours: float
+    correction: Correction
+    past_peak: float = 0.0  # the price of a kWh that is imported past a peak
+
+    def scenarios(self, days: Instances, peak: float | None = None) -> Array:
+        """[scenarios, days, steps, cells], with tomorrow's prices as they are known at each step."""
+        published = days.known["published"][:, :, None] > 0
+        found = []
+        for error in SCENARIOS:
+            values = self._values_of(days, error, peak, edition=0)
+            if published.any():
+                values = np.where(published, self._values_of(days, error, peak, edition=1), values)
+            found.append(values)
+        return np.array(found)
+
+    def of_tranches(self, days: Instances, scenarios: Array, spread: Array) -> Array:
+        """[days, steps, tranches]: the mean of the scenarios' values. `spread` is that of each day's prices."""
+        plant, buy, sell = self.plant, days.known["buy"], days.known["sell"]
+        edges = (plant.edges() - plant.band[0]) / (plant.band[1] - plant.band[0])
+        mean = scenarios.mean(axis=0) @ interpolation((edges[1:] + edges[:-1]) / 2)
+        # Far beyond today's prices a value changes no decision, and would only be hard to correct.
+        highest = np.maximum(buy, sell).max(axis=1, keepdims=True) / plant.efficiency + spread / 2
+        lowest = np.minimum(buy, sell).min(axis=1, keepdims=True) * plant.efficiency - spread / 2
+        return np.asarray(np.clip(mean, lowest[..., None], highest[..., None]), np.float32)
+
+    def _values_of(self, days: Instances, error: float, peak: float | None, edition: int) -> Array:
+        """One scenario's values by cell, with tomorrow's prices as guessed (edition 0) or as published (1)."""
+        plant, known = self.plant, days.known
+
+        def both_days(today: Array, tomorrow: Array) -> Array:
+            return np.concatenate([today, tomorrow], axis=1, dtype=float) if plant.carry_over else today.astype(float)
+
+        load = both_days(known["load_expected"], known["load_tomorrow"]) * (1 + error * self.correction.load_error)
+        pv = both_days(known["pv_forecast"], known["pv_forecast"]) * (1 - error * self.correction.pv_error)
+        net = load - pv
+        buy = both_days(known["buy"], known["buy_tomorrow"][:, :, edition])
+        sell = both_days(known["sell"], known["sell_tomorrow"][:, :, edition])
+        cap = np.full(net.shape, _or_endless(plant.import_limit_kw))
+        past_cap = excess = (plant.excess_price_per_mwh or 1e4) / KWH_PER_MWH
+        if peak is not None:
+            counts = both_days(known["peak_counts"], known["peak_counts_tomorrow"]) > 0
+            cap, past_cap = np.where(counts, np.minimum(cap, peak), cap), self.past_peak
+
+        least, most = np.full(net.shape, -float(plant.most_charge)), np.full(net.shape, float(plant.most_discharge))
+        least = np.maximum(least, np.minimum(net - cap, 0))  # no command charges past its cap
+        if not plant.charge_from_grid:
+            least = np.clip(net, least, 0)
+        if not plant.export_from_battery:
+            most = np.clip(net, 0, most)
+        final = day_mean(days, (buy + sell)[:, -days.horizon :])[:, 0] / 2 if plant.carry_over else np.zeros(len(days))
+        numbers = (
+            self.hours / (plant.band[1] - plant.band[0]),
+            float(plant.efficiency),
+            plant.wear_per_mwh / KWH_PER_MWH,
+            past_cap,
+            _or_endless(plant.export_limit_kw),
+            0.0 if plant.curtailment else -excess,
+        )
+        return np.asarray(marginal_values(net, buy, sell, cap, least, most, days.lengths, final, numbers, days.horizon))
 
 
-def interpolation(shares: Array) -> Array:
-    """[CELLS, shares]: the matrix that takes the cells' values to those at these shares of a full store."""
-    centres = (np.arange(CELLS) + 0.5) / CELLS
-    return np.array([np.interp(shares, centres, cell) for cell in np.eye(CELLS)], np.float32)
+def _or_endless(limit: float | None) -> float:
+    return np.inf if limit is None else float(limit)

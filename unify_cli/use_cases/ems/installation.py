@@ -9,8 +9,9 @@ import numpy as np
 from unify_cli import Array, Instances, Problem, Split, State, Value, Virtual
 from unify_cli.use_cases.ems import inputs
 from unify_cli.use_cases.ems.features import PaperFeatures, SiteFeatures, TraderFeatures, mid_price
-from unify_cli.use_cases.ems.forecast import Correction, GivenForecast
+from unify_cli.use_cases.ems.forecast import Correction, GivenForecast, RecentErrors
 from unify_cli.use_cases.ems.inverter import Inverter
+from unify_cli.use_cases.ems.peak_features import RESERVE_SPREAD, PeakFeatures
 from unify_cli.use_cases.ems.planned_features import PlannedFeatures
 from unify_cli.use_cases.ems.plant import Site
 from unify_cli.use_cases.ems.remix import remix
@@ -20,7 +21,10 @@ from unify_cli.use_cases.ems.tariff import KWH_PER_MWH
 Observation = Literal["planned", "relative", "paper"]
 MOST_COPIES = 40  # remixed days for each real one
 RUN_DAYS, MONTH_DAYS = 7, 30  # the length of a remixed run, without and with a peak charge
-DERIVED = ("price_spread", "outlook", "forecast_values", "below", "above")
+Features = TraderFeatures | SiteFeatures | PlannedFeatures | PeakFeatures
+# The known inputs that `equipped` adds.
+DERIVED = ("price_spread", "value_spread", "outlook", "forecast_values", "flows_ahead", "below", "above")
+DERIVED += ("expected_lately", "usual_lately")
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Installation:
     noise: float | None  # of scenarios; None takes the training days' errors
     worth: float  # of a kWh that is left after a run of days
     correction: Correction | None
-    peaks: Array | None  # the ends of the segments in which the month's peak is valued
+    peaks: Array | None  # with a peak charge: the caps under which stored energy is valued
 
     @cached_property
     def hours(self) -> float:
@@ -46,16 +50,18 @@ class Installation:
         return Inverter(self.plant, self.hours)
 
     @cached_property
-    def features(self) -> TraderFeatures | SiteFeatures | PlannedFeatures:
+    def features(self) -> Features:
         """What a policy observes, unless it is to see just what the paper's does."""
         if self.correction is None:
             return TraderFeatures(self.plant)
+        if self.peaks is not None:
+            return PeakFeatures(self.plant, self.step_minutes, self.correction, self.peaks)
         if self.observation == "planned":
-            return PlannedFeatures(self.plant, self.step_minutes, self.correction, self.peaks)
+            return PlannedFeatures(self.plant, self.step_minutes, self.correction)
         return SiteFeatures(self.plant, self.step_minutes)
 
     @property
-    def observed(self) -> PaperFeatures | TraderFeatures | SiteFeatures | PlannedFeatures:
+    def observed(self) -> PaperFeatures | Features:
         """What a policy observes."""
         return PaperFeatures() if self.observation == "paper" else self.features
 
@@ -66,6 +72,8 @@ class Installation:
             position=days.position if self.plant.carry_over else None,
         )
         known = days.known | (self.features.known(days) if with_features else {})
+        if self.correction is not None:
+            known |= RecentErrors(self.plant, self.step_minutes).known(days)
         return days.replacing(known=known | inputs.recovery(days, self.plant, self.hours, first_step))
 
     def coarse(self, days: Instances) -> tuple["Installation", Instances]:
@@ -73,7 +81,7 @@ class Installation:
         level = float(np.clip(self.plant.initial_level_kwh, *self.plant.band))
         site = replace(self, plant=self.plant.model_copy(update={"initial_level_kwh": level}))
         days = days.replacing(known={name: values for name, values in days.known.items() if name not in DERIVED})
-        if self.plant.step_hours != "from-data" or not isinstance(self.observed, PlannedFeatures):
+        if self.plant.step_hours != "from-data" or not isinstance(self.observed, PlannedFeatures | PeakFeatures):
             return site, days  # other features count in steps
         return replace(site, step_minutes=60), inputs.coarsened(days, 60 // self.step_minutes)
 
@@ -97,7 +105,7 @@ class Installation:
         centre, spread = (0.0, 1.0) if self.observation == "paper" else (self.features.centre, self.features.spread)
 
         level = State(plant.initial_level_kwh, *plant.band, self.worth, rough_value)
-        virtual = {}
+        virtual = self._peak_virtuals()
         if plant.tranches == 1:  # the paper's Eq. 26
             centre = centre if self.observation == "paper" else rough_value
             virtual["value"] = Virtual(low, high, np.array([self.worth]), (1,), centre=centre, spread=spread)
@@ -123,15 +131,21 @@ class Installation:
             **extensions,
         )
 
+    def _peak_virtuals(self) -> dict[str, Virtual]:
+        if not isinstance(features := self.features, PeakFeatures):
+            return {}
+        most_lift, spread = features.peaks[-1] + self.plant.most_charge, RESERVE_SPREAD * features.room
+        return {
+            "lift": Virtual(0.0, most_lift, 0.0, centre=features.lift_centre, spread=features.lift_spread),
+            "reserve": Virtual(0.0, self.plant.band[1], 0.0, centre=features.reserve_centre, spread=spread),
+        }
+
     def _peak_states(self) -> dict[str, State]:
         if self.peaks is None:
             return {}
-        assert isinstance(self.features, PlannedFeatures)
-        plant, price = self.plant, self.plant.price_of_a_kw
+        plant = self.plant
         daily_peaks = np.array(np.atleast_1d(plant.initial_peak_kw) if plant.initial_peak_kw else [0.0], float)
-        # A kW of peak that is paid for is worth just under its price, or the stage would buy it for no use.
-        value = Value(self.peaks, centre=self.features.peak_centre, spread=price / 4, low=0.0, high=price * (1 - 1e-6))
-        states = {"peak": State(daily_peaks.max(), 0.0, self.peaks[-1], learn=value)}
+        states = {"peak": State(daily_peaks.max(), 0.0, self.peaks[-1], learn=False)}
         if plant.has_plain_peak_charge:
             return states
         # One number stands for the mean of the highest days.
@@ -153,7 +167,7 @@ class Installation:
         return 2 * max(largest, self.peaks[-1], np.max(plant.initial_peak_kw, initial=0))
 
     def _value_range(self, buy: Array, sell: Array) -> tuple[float, float]:
-        """Wide enough to force either direction at any price, but never worth passing a grid limit for."""
+        """Wide enough to force either direction at any price, and to keep energy for a limit's sake."""
         plant = self.plant
         generator = plant.generator_price_per_mwh / KWH_PER_MWH if plant.generator_kw else 0.0
         prices = [buy.min(), buy.max(), sell.min(), sell.max(), generator, 0.0]
@@ -162,7 +176,7 @@ class Installation:
         if plant.excess_price_per_mwh is not None:
             excess = 0.99 * plant.efficiency * plant.excess_price_per_mwh / KWH_PER_MWH
             if plant.import_limit_kw is not None:
-                high = max(excess + min(buy.min(), 0.0), 0.0)
+                high = max(excess + min(buy.min(), 0.0), high)
             if plant.export_limit_kw is not None:
                 low = min(max(sell.max(), 0.0) - excess, 0.0)
         return float(low), float(high)

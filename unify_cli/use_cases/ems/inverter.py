@@ -18,6 +18,7 @@ from unify_cli.use_cases.ems.plant import Site
 
 COMMAND = ("battery_min_kw", "battery_max_kw", "import_cap_kw")
 SUNNIER = 1.3  # times the forecast: the surplus for which a command leaves room below an export or inverter limit
+WORTH_A_TIER = 1.2  # times the limit of a tier: a policy that wants a cap above this gets the next tier
 ROUNDING = 1e-6  # as a share of the battery's power
 
 
@@ -54,13 +55,23 @@ class Inverter:
         wanted = np.maximum(np.clip(net, least, most), net - cap)
         return self._within_reach(wanted, view)
 
-    def paid_peak(self, view: View) -> Array:
-        """The import up to which this month's charge is already due."""
+    def paid_peak(self, view: View, at_least: Array | float = 0.0) -> Array:
+        """The cap that adds nothing to this month's charge, if the month's peak will be `at_least` in any case."""
         if "highest" not in view.state:
-            return view["peak"]
-        highest = view["highest"]
-        of_fewer = highest[:, -2] if self.plant.peak_days > 1 else 0.0
-        return self.plant.paid_for(np.maximum(highest[:, -1], of_fewer + view["day_peak"]) / self.plant.peak_days)
+            return np.maximum(view["peak"], at_least)
+        plant, days = self.plant, self.plant.peak_days
+        highest = np.pad(view["highest"], ((0, 0), (1, 0)))  # the sums of the 0, 1, ... highest earlier days
+        billed = np.maximum(highest[:, -1], highest[:, -2] + view["day_peak"]) / days
+        paid = plant.paid_for(np.maximum(billed, at_least))
+        # The mean must stay paid for, however many days reach the cap beside the highest earlier ones.
+        cap = ((days * paid[:, None] - highest[:, :-1]) / np.arange(days, 0, -1)).min(axis=1)
+        return np.maximum(np.maximum(cap, view["day_peak"]), 0.0 if plant.has_only_tiers else at_least)
+
+    def lifted(self, view: View, wanted: Array) -> Array:
+        """The cap for a policy that wants this one. With tiers, a little more would cost a whole tier's fee."""
+        if not self.plant.has_only_tiers:
+            return self.paid_peak(view, wanted)
+        return self.paid_peak(view, wanted / WORTH_A_TIER)
 
     def cap(self, view: View, peak: Array | float = np.inf) -> Array:
         """The cap that keeps imports within the grid's limit, and at `peak` whenever they count towards it."""
@@ -102,10 +113,12 @@ class Inverter:
         most = np.where(abs(at_deficit - deficit) < rounding, plant.most_discharge, at_deficit)
         least = np.where(at_zero > 0, at_zero, np.minimum(least, at_zero))
         most = np.where(at_zero < 0, at_zero, np.maximum(most, at_zero))
-        cap = self.cap(view, peak + np.maximum(-at_peak[0], 0) if at_peak else np.inf)
 
         status = probed.status.reshape(len(loads), -1).max(axis=0)
-        virtual = {name: values[: len(view)] for name, values in probed.virtual.items()}
+        virtual = {name: values[-len(view) :] for name, values in probed.virtual.items()}
+        cap = self.cap(view)
+        if at_peak:
+            cap = self.cap(view, self.lifted(view, peak + np.maximum(-at_peak[0], virtual.get("lift", 0.0))))
         return replace(command(least, most, cap), status=status, virtual=virtual)
 
     def _surplus_to_probe(self, view: View) -> Array:
@@ -184,17 +197,25 @@ class _Deployed(Policy):
         if COMMAND[0] in decision.values:
             return decision
         battery, net = decision.values["battery_kw"], expected["load"] - expected["pv"]
-        peak = np.maximum(self.inverter.paid_peak(view), net - battery) if self.plant.has_peak_charge else np.inf
+        peak = self.inverter.lifted(view, net - battery) if self.plant.has_peak_charge else np.inf
         planned = self.inverter.from_plan(view, battery, net, peak)
         return replace(planned, status=decision.status, gap=decision.gap, virtual=decision.virtual)
 
     def _measured(self, decide: Decide, view: View) -> Decision:
-        """The decision as it stands. Where peaks are ranked, the policy is shown the peak that is paid for."""
-        if "highest" not in view.state:
-            return decide(view)
-        decision = decide(view.assuming({"peak": self.inverter.paid_peak(view)}))
-        kept = {name: values for name, values in decision.values.items() if name in (*COMMAND, "battery_kw")}
-        return replace(decision, values=kept, cost=None)
+        """The decision as it stands, unless it passes a cap that its stage does not hold."""
+        inverter, is_ranked = self.inverter, "highest" in view.state
+        paid = inverter.paid_peak(view) if is_ranked else np.inf
+        decision = decide(view.assuming({"peak": paid}) if is_ranked else view)
+        values = decision.values
+        if COMMAND[0] in values or not (is_ranked or np.any(values.get("unmet_kw", 0.0))):
+            return decision
+        battery = values["battery_kw"]
+        if "grid_kw" not in values:  # only the controls were given
+            return replace(decision, values={"battery_kw": battery}, cost=None)
+        imported = values["grid_kw"] + values.get("unmet_kw", 0.0)
+        cap = inverter.cap(view, inverter.lifted(view, paid + decision.virtual.get("lift", 0.0)) if is_ranked else paid)
+        battery = battery + np.maximum(imported - cap, 0)
+        return replace(decision, values=command(battery, battery).values, cost=None)
 
 
 def _expected(view: View, name: str) -> Array:

@@ -108,7 +108,9 @@ class TunedMpc(Controller):
 
     def _command(self, view: View, assumed: Arrays, planned: Decision) -> Decision:
         inverter, battery = self.site.inverter, planned.values["battery_kw"]
-        peak = np.maximum(assumed["peak"], planned.values["grid_kw"]) if "peak" in assumed else np.inf
+        peak: Array | float = np.inf
+        if "peak" in assumed:
+            peak = np.maximum(assumed["peak"], inverter.lifted(view, planned.values["grid_kw"]))
         # The generator and curtailment are settled afterwards, so what is left for the battery and the grid is:
         net = battery + planned.values["grid_kw"]
         least, most, cap = inverter.from_plan(view, battery, net, peak).values.values()
@@ -127,8 +129,8 @@ class _Planner(RollingPlanner):
 
     def flows_now(self, view: View) -> Arrays:
         """This step's load and PV as the plan takes them. It also notes the errors, for the steps ahead."""
-        self._load_error = self.errors.of(view, "load", "load_expected")[1][:, :1]
-        self._pv_ratio = self.errors.of(view, "pv", "pv_forecast")[0][:, :1]
+        ratios, differences = self.errors(view)
+        self._load_error, self._pv_ratio = differences[:, [RecentErrors.LOAD]], ratios[:, [RecentErrors.PV]]
         if self.plant.timing == "measured":
             return self.plant.flows(view["load"], view["pv"])
         flows = self._corrected(view["load_expected"][:, None], view["pv_forecast"][:, None])

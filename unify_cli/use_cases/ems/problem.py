@@ -22,7 +22,7 @@ from unify_cli.use_cases.ems.plant import Paper, Site
 from unify_cli.use_cases.ems.rules import CapAndReserve, NoBattery, SelfConsumption
 from unify_cli.use_cases.ems.tariff import KWH_PER_MWH
 
-PEAK_SEGMENTS = 12
+CAPS = 7
 
 
 def build(
@@ -78,7 +78,7 @@ def assemble(
     if days.utc_offsets:
         facts["utc_offsets"] = days.utc_offsets
     layout = {"features": type(site.observed).__name__, "carry_over": plant.carry_over and not one_price}
-    layout |= {"tranches": plant.tranches, "peak_segments": None if peaks is None else len(peaks) - 1}
+    layout |= {"tranches": plant.tranches}
     remix = None
     if isinstance(data, Split) and not one_price and plant.tranches > 1:
         remix = partial(site.remixed, data.train)
@@ -111,7 +111,7 @@ def _fitted(train: Instances, prices: Mapping[str, Array], plant: Site, step_min
     elif plant.has_peak_charge:
         # Finer where a battery can bring the peak to: well below the highest load.
         highest = max(float(train.outcome["load"].max()), plant.most_charge / 100)
-        facts["peaks"] = (highest * np.linspace(0, 1, PEAK_SEGMENTS + 1) ** 1.3).tolist()
+        facts["peaks"] = (highest * np.linspace(0, 1, CAPS) ** 1.3).tolist()
     return facts
 
 

@@ -83,7 +83,7 @@ class CapAndReserve(Controller):
 def peak_floor(inverter: Inverter, view: View, floor: Array | float, pv_share: Array | float) -> Array:
     """The peak that is paid for, or one that the month will probably reach anyway."""
     need = np.maximum(view["load_usual"] - pv_share * view["pv_usual"], 0)
-    return np.maximum(inverter.paid_peak(view), inverter.plant.paid_for(floor * need))
+    return inverter.paid_peak(view, at_least=floor * need)
 
 
 def down_to(inverter: Inverter, view: View, reserve: Array | float) -> Array:

@@ -16,7 +16,7 @@ from unify_cli import Array, Stage
 from unify_cli.use_cases.ems.plant import Site
 from unify_cli.use_cases.ems.tariff import KWH_PER_MWH
 
-TIGHT = 1e-4  # per kW, paid back at the month's end: it keeps the recorded peaks as low as the imports allow
+TIGHT = 1e-4  # a token price, which keeps the recorded peaks as low as the imports allow
 
 
 def stage(
@@ -36,6 +36,8 @@ def stage(
     peak_counts: float = 1.0,
     day_ends: float = 0.0,
     month_ends: float = 0.0,
+    lift: float = 0.0,
+    reserve: float = 0.0,
     *,
     plant: Site,
     hours: float,
@@ -43,6 +45,9 @@ def stage(
     exports_can_pay_more: bool,
 ) -> Stage:
     """One step. `value` is the paper's one virtual value of stored energy (its Eq. 26), where the plant has it.
+
+    With a peak charge there are two more virtual parameters. The peak may rise by `lift` as if that were free, and
+    the battery is refilled to `reserve` as fast as the peak allows.
 
     `below` and `above` widen the band while a starting level recovers. `largest_flow` bounds the grid's flow.
     """
@@ -53,13 +58,14 @@ def stage(
     step.add_pv(load, pv, pv_over, pv_spare)
     step.add_excess(buy, buy if sell is None else sell)
     step.model += step.supply == load
+    virtual = 0 if value is None else -float(value[0]) * step.next_state["level"]
     if plant.has_peak_charge:
-        step.add_peak_charge(peak, peak_counts, month_ends)
+        rise = step.add_peak_charge(peak, peak_counts, month_ends)
+        virtual += step.add_peak_guard(rise, lift, reserve)
     if highest is not None:
         step.add_ranked_peak_charge(day_peak, highest.tolist(), peak_counts, day_ends, month_ends)
 
-    virtual = 0 if value is None else float(value[0]) * step.next_state["level"]
-    step.model += step.cost - virtual
+    step.model += step.cost + virtual
     return Stage(step.model, step.controls, step.cost, step.next_state, step.report, step.exclusive)
 
 
@@ -156,8 +162,8 @@ class _Step:
             self.supply -= surplus
             self.cost += self.hours * (penalty - sell) * surplus
 
-    def add_peak_charge(self, peak: float, counts: float, month_ends: float) -> None:
-        """`peak` is the month's highest import so far. Each rise is paid for when it happens."""
+    def add_peak_charge(self, peak: float, counts: float, month_ends: float) -> Any:
+        """`peak` is the month's highest import so far. Its rise is paid for when it happens, and is returned."""
         plant, largest = self.plant, self.largest_flow
         rise = self.model.add_variable("rise", 0, largest)
         self.model += peak + rise >= self.imported - largest * (1 - counts)
@@ -165,6 +171,16 @@ class _Step:
         self.next_state["peak"] = peak + rise - forgotten
         # Where the month's charge is not just a price on this peak, that price is a deposit, paid back at the end.
         self.cost += plant.price_of_a_kw * (rise if plant.has_plain_peak_charge else rise - forgotten)
+        return rise
+
+    def add_peak_guard(self, rise: Any, lift: float, reserve: float) -> Any:
+        """The objective's terms for the two virtual parameters. They are no real cost."""
+        price, new = self.plant.price_of_a_kw, self.model.add_variable
+        forgiven, missing = new("forgiven", 0, lift), new("missing", 0)
+        self.model += forgiven <= rise
+        self.model += self.next_state["level"] + missing >= reserve
+        # The reserve comes before any price of energy, but is never worth a higher peak.
+        return price / (2 * self.hours) * missing - (1 - TIGHT) * price * forgiven
 
     def add_ranked_peak_charge(
         self, day_peak: float, highest: list[float], counts: float, day_ends: float, month_ends: float

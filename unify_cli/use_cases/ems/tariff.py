@@ -111,6 +111,11 @@ class Tariff(Settings):
         return self.has_peak_charge and not self.peak_tiers and self.peak_days == 1
 
     @property
+    def has_only_tiers(self) -> bool:
+        """Whether the charge stays the same up to each tier's limit."""
+        return bool(self.peak_tiers) and not self.peak_price_per_kw
+
+    @property
     def price_of_a_kw(self) -> float:
         """What one more kW of the month's peak costs, with tax, and on average over the tiers."""
         price = self.peak_price_per_kw
@@ -167,7 +172,7 @@ class Tariff(Settings):
 
     def paid_for(self, peak_kw: Array) -> Array:
         """The highest peak that costs no more than this one: the limit of its tier, if there are tiers."""
-        if not self.peak_tiers or self.peak_price_per_kw:
+        if not self.has_only_tiers:
             return peak_kw
         limits = np.array([limit for limit, _ in self.peak_tiers])
         tier = self.tier(peak_kw)

@@ -1,10 +1,10 @@
-"""The recursion of `forecast_values.py` as loops for Numba, for the many days of training."""
+"""The recursion of `recursion.py` as loops for Numba, for the many days of training."""
 
 import numpy as np
 from numba import njit
 
 from unify_cli import Array
-from unify_cli.use_cases.ems.forecast_values import BEYOND, CELLS, PIECES
+from unify_cli.use_cases.ems.recursion import BEYOND, CELLS, PIECES
 
 
 @njit(cache=True, nogil=True)
