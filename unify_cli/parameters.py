@@ -28,6 +28,7 @@ class Virtual:
     # The model's output a, about -1 to 1, becomes centre + spread * a. By default that spans the range.
     centre: float | FromView | None = None
     spread: float | FromView | None = None
+    softness: float = 0.0  # if given, `low` is neared smoothly over about this distance, so a gradient never dies there
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Value:
     spread: float | FromView | None = None
     low: float = -np.inf  # the least and the most that a unit can be worth
     high: float = np.inf
+    shift: float = 0.0  # if given, one more output a moves all the edges up by shift * a
 
 
 @dataclass(frozen=True)

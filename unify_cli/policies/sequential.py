@@ -11,7 +11,7 @@ import numpy as np
 from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.instances import View, at_step
 from unify_cli.optimization.model import Decision, StageModel
-from unify_cli.optimization.values import VALUES
+from unify_cli.optimization.values import SHIFT, VALUES
 from unify_cli.policies.entries import Entries
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.network import FeatureScale, ModelSettings
@@ -109,10 +109,14 @@ class Sequential(Mode):
         for name, output in self.layout.unpack(action[:, : self.layout.size]).items():
             declared, (centre, spread) = self.problem.virtual[name], frames[name]
             value = centre + spread * output
+            if declared.softness:
+                value = declared.low + declared.softness * np.logaddexp(0, (value - declared.low) / declared.softness)
             inputs[name] = np.clip(np.rint(value) if declared.integer else value, declared.low, declared.high)
         if self.function is not None:
             activations = self.function.activations(action[:, self.layout.size :])
             inputs[VALUES] = self.function.values(view, activations, frames[VALUES])
+            if self.function.shifts.any():
+                inputs[SHIFT] = self.function.shifts * action[:, self.layout.size + self.function.shift_outputs]
         return inputs
 
     def act(self, model: StageModel, view: View, action: Array) -> Decision:

@@ -46,7 +46,11 @@ class ValueFunction:
             first = [edges[[0, -1]] for edges in first]
         self.segments = max(len(edges) for edges in first) - 1
         self.edges = np.array([self.padded(edges) for edges in first])
-        self.size = len(entries) * self.segments
+        # Where edges may shift, each entry has one more output, after those of its segments.
+        self.shifts = np.array([value.shift for value in self.declared])
+        self._outputs = self.segments + int(self.shifts.any())
+        self.size = len(entries) * self._outputs
+        self.shift_outputs = np.flatnonzero(np.arange(self.size) % self._outputs == self.segments)
         self.scale = fitted.get(SCALE, np.full(len(entries), _typical_cost(problem)))
         if fitted.get(EDGES, self.edges).shape != self.edges.shape:
             raise InputError("The policy was trained on a stage with other states, or other ranges. Train again.")
@@ -70,7 +74,7 @@ class ValueFunction:
 
     def activations(self, outputs: Any, arrays: Any = np) -> Any:
         """From a network's [batch, size] outputs. `arrays` is NumPy, or PyTorch for the gradient."""
-        outputs = outputs.reshape(-1, len(self.entries), self.segments)
+        outputs = outputs.reshape(-1, len(self.entries), self._outputs)[..., : self.segments]
         if self.is_linear:
             return outputs
         level, raw = GAIN * outputs[..., :1], GAIN * outputs[..., 1:] + FIRST_DROP
@@ -82,7 +86,8 @@ class ValueFunction:
 
     def raising(self, amounts: Array) -> Array:
         """The change in the outputs that raises all activations of each entry by these [batch, entries] amounts."""
-        direction = np.ones(self.segments) if self.is_linear else (np.arange(self.segments) == 0) / GAIN
+        places = np.arange(self._outputs)
+        direction = places < self.segments if self.is_linear else (places == 0) / GAIN
         return np.asarray((amounts[..., None] * direction).reshape(len(amounts), self.size))
 
     def link(self, activations: Array) -> Array:

@@ -9,6 +9,7 @@ The derivatives by x include the policy's own reaction. All are finite differenc
 so the features may be any function of the state. This is the pathwise derivative, or infinitesimal perturbation
 analysis (Glasserman and Tayur, "Sensitivity analysis for base-stock levels in multiechelon production-inventory
 systems", 1995). It suits virtual parameters that are amounts, such as a reserve, on which the cost depends continuously.
+A small change of a price changes no decision, so learnt values stay at their centres, and only their edges shift.
 """
 
 import math
@@ -32,11 +33,10 @@ from unify_cli.training.trainer import Trainer, Training
 
 STATE_NUDGE = 1e-4  # of a state's range
 OUTPUT_NUDGE = 0.01  # of a virtual parameter's spread
-VALUE_NUDGE = 0.5  # of a learnt value's spread; a small change of a value changes no decision
 MOST_NUDGED = 32  # states and outputs, each of which costs a solve for every step
 LARGEST_GRADIENT = 2.0  # times the median of the latest ones; one rare failure must not undo the training
 BLOCK = 2048  # steps that are nudged at once, which stay within the processor's cache
-REUSE = 20  # times that a remixed episode is drawn, on average
+REUSE = 15  # times that a remixed episode is drawn, on average
 
 
 class Pathwise(Trainer):
@@ -58,9 +58,9 @@ class Pathwise(Trainer):
         problem = mode.problem
         if not isinstance(mode, Sequential) or mode.name != "sequential" or not problem.state:
             return "it needs mode=sequential and a problem with a state"
-        if not problem.virtual or any(virtual.integer for virtual in problem.virtual.values()):
-            return "it needs virtual parameters, and none of them integer"
-        count = sum(np.size(state.initial) for state in problem.state.values()) + len(_directions(mode))
+        if not len(_amounts(mode)) or any(virtual.integer for virtual in problem.virtual.values()):
+            return "it needs virtual parameters or a Value's shift, and no integer among them"
+        count = sum(np.size(state.initial) for state in problem.state.values()) + len(_amounts(mode))
         return None if count <= MOST_NUDGED else f"it serves up to {MOST_NUDGED} states and outputs, not {count}"
 
     def train(self, training: Training) -> None:
@@ -109,10 +109,9 @@ class Episodes:
         going = made.is_going
         flat = Steps(**{name: values[going] for name, values in vars(made).items()})
         blocks = [slice(start, start + BLOCK) for start in range(0, len(flat.rows), BLOCK)]
-        directions = _directions(self.mode)
-        found = np.concatenate([self._derivatives(network, flat, block, directions) for block in blocks])
+        found = np.concatenate([self._derivatives(network, flat, block) for block in blocks])
 
-        # [time, runs, states and then directions, the cost and then the next state]
+        # [time, runs, states and then outputs, the cost and then the next state]
         derivatives = np.zeros((*going.shape, *found.shape[1:]))
         derivatives[going] = found
         totals = np.zeros(derivatives.shape[:3])
@@ -121,7 +120,9 @@ class Episodes:
             seed[:, 0, 0] = weight
             totals[time] = (derivatives[time] @ seed)[..., 0]
             seed[:, 1:, 0] = totals[time, :, : self.states.size]
-        return flat.features, totals[going][:, self.states.size :] @ _as_gradients(directions)
+        gradient = np.zeros(flat.action.shape)
+        gradient[:, _amounts(self.mode)] = totals[going][:, self.states.size :]
+        return flat.features, gradient
 
     def _roll_out(self, network: Frozen, count: int) -> Steps:
         chosen = [self.runs[index] for index in self.rng.integers(len(self.runs), size=count)]
@@ -141,8 +142,8 @@ class Episodes:
             state = np.where(is_going[:, None], result[:, 1:], state)
         return Steps(*(np.array(column) for column in zip(*made, strict=True)))
 
-    def _derivatives(self, network: Frozen, made: Steps, block: slice, directions: Array) -> Array:
-        """How each step's result moves with each entry of its state, and along each direction of its output."""
+    def _derivatives(self, network: Frozen, made: Steps, block: slice) -> Array:
+        """How each step's result moves with each entry of its state, and with each output that is trained."""
         rows, steps, state, action = made.rows[block], made.steps[block], made.state[block], made.action[block]
         changes = []
         for entry, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
@@ -150,9 +151,9 @@ class Episodes:
             view = self._view(rows, steps, state + nudge[:, None] * (np.arange(self.states.size) == entry))
             changes.append((self._result(view, network(self.mode.features(view))), nudge))
         view = self._view(rows, steps, state)
-        for direction in directions:
-            sign = self.rng.choice([-1.0, 1.0], len(rows))
-            changes.append((self._result(view, action + sign[:, None] * direction), sign))
+        for direction in np.eye(self.mode.step_size)[_amounts(self.mode)]:
+            nudge = self.rng.choice([-OUTPUT_NUDGE, OUTPUT_NUDGE], len(rows))
+            changes.append((self._result(view, action + nudge[:, None] * direction), nudge))
         slopes = [(result - made.result[block]) / nudge[:, None] for result, nudge in changes]
         return np.nan_to_num(np.stack(slopes, axis=1))  # a nudge that leaves no decision tells nothing
 
@@ -175,15 +176,7 @@ class Episodes:
         return result
 
 
-def _directions(mode: Sequential) -> Array:
-    """The changes of the output that are tried: of each virtual parameter, and of all the values of each entry."""
-    own = OUTPUT_NUDGE * np.eye(mode.layout.size, mode.step_size)
-    if mode.function is None:
-        return own
-    raised = mode.function.raising(VALUE_NUDGE * np.eye(len(mode.function.entries)))
-    return np.vstack([own, np.pad(raised, ((0, 0), (mode.layout.size, 0)))])
-
-
-def _as_gradients(directions: Array) -> Array:
-    """Turns changes of the cost along these directions, which share no output, into a gradient by the outputs."""
-    return np.asarray(directions / (directions**2).sum(axis=1, keepdims=True))
+def _amounts(mode: Sequential) -> Array:
+    """The outputs that are trained: those of the virtual parameters, and the shifts of the learnt values."""
+    own = np.arange(mode.layout.size)
+    return own if mode.function is None else np.append(own, len(own) + mode.function.shift_outputs)

@@ -108,7 +108,7 @@ class Simulator:
         problem, model, keep_basis = self.problem, self.model, shift is not None
         inputs = problem.stage_inputs(view) | self.mode.virtual(view, action)
         if shift is not None:
-            inputs[SHIFT] = shift
+            inputs[SHIFT] = inputs.get(SHIFT, 0.0) + shift
         first, first_inputs = solver.first(model, inputs, keep_basis)
         decision = first
         if problem.hidden:

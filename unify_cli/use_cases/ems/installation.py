@@ -11,7 +11,7 @@ from unify_cli.use_cases.ems import inputs
 from unify_cli.use_cases.ems.features import PaperFeatures, SiteFeatures, TraderFeatures, mid_price
 from unify_cli.use_cases.ems.forecast import Correction, GivenForecast, RecentErrors
 from unify_cli.use_cases.ems.inverter import Inverter
-from unify_cli.use_cases.ems.peak_features import RESERVE_SPREAD, PeakFeatures
+from unify_cli.use_cases.ems.peak_features import PeakFeatures
 from unify_cli.use_cases.ems.planned_features import PlannedFeatures
 from unify_cli.use_cases.ems.plant import Site
 from unify_cli.use_cases.ems.remix import remix
@@ -110,7 +110,9 @@ class Installation:
             centre = centre if self.observation == "paper" else rough_value
             virtual["value"] = Virtual(low, high, np.array([self.worth]), (1,), centre=centre, spread=spread)
         else:
-            level = replace(level, learn=Value(plant.edges(), centre, spread, low, high))
+            # With a peak charge, the policy may keep more than the forecast's values ask for.
+            shift = self.features.level_spread if isinstance(self.features, PeakFeatures) else 0.0
+            level = replace(level, learn=Value(plant.edges(), centre, spread, low, high, shift))
         largest_flow = self._largest_flow(parts)
         return Problem(
             stage=partial(
@@ -134,10 +136,10 @@ class Installation:
     def _peak_virtuals(self) -> dict[str, Virtual]:
         if not isinstance(features := self.features, PeakFeatures):
             return {}
-        most_lift, spread = features.peaks[-1] + self.plant.most_charge, RESERVE_SPREAD * features.room
+        most_lift, spread = features.peaks[-1] + self.plant.most_charge, features.level_spread
         return {
             "lift": Virtual(0.0, most_lift, 0.0, centre=features.lift_centre, spread=features.lift_spread),
-            "reserve": Virtual(0.0, self.plant.band[1], 0.0, centre=features.reserve_centre, spread=spread),
+            "reserve": Virtual(*self.plant.band, 0.0, centre=features.reserve_centre, spread=spread, softness=spread / 2),
         }
 
     def _peak_states(self) -> dict[str, State]:

@@ -5,7 +5,8 @@ If the site will need the energy E[h] within the next h hours, then holding its 
     level >= E[h] - cap * h,    for every h.
 
 Solved for the cap, that is the peak that the present level can hold. Solved for the level, it is the reserve that
-holds the present peak. Both are worked out for three kinds of day, and the network corrects those of the middle one.
+holds the present peak. Both are worked out for three kinds of day. The network corrects the middle day's peak and the
+worst day's reserve: a peak is paid for at once, while a reserve only forgoes some trading.
 """
 
 import numpy as np
@@ -25,7 +26,7 @@ TRUST = 0.7  # the power of the PV's latest error that is expected for the rest 
 PEAK_HOURS = 100  # in the values, an import past the peak costs as if it went on for so long; the reserve does the rest
 VALUE_SPREAD = 0.15  # of the day's spread of prices
 LIFT_SPREAD = 0.3  # of the day's mean load
-RESERVE_SPREAD = 0.2  # of the battery
+LEVEL_SPREAD = 0.2  # of the battery
 
 
 class PeakFeatures:
@@ -35,6 +36,7 @@ class PeakFeatures:
         self.plant, self.peaks = plant, peaks
         self.per_hour, self.hours = 60 // step_minutes, plant.hours(step_minutes)
         self.room = plant.band[1] - plant.band[0]
+        self.level_spread = LEVEL_SPREAD * self.room  # the size of a usual correction of a level
         self.errors = RecentErrors(plant, step_minutes)
         self.values = ForecastValues(plant, self.hours, correction, plant.price_of_a_kw / PEAK_HOURS)
 
@@ -78,7 +80,7 @@ class PeakFeatures:
         """The level that holds the present peak."""
         if "peak" not in view.state:
             return np.full(len(view), self.plant.band[0] + self.room / 2)
-        return self.plant.band[0] + self.room * view.once(self._needs)[1][:, 1]
+        return self.plant.band[0] + self.room * view.once(self._needs)[1][:, 2]
 
     def ahead(self, view: View) -> Array:
         """What can be seen without any measurement of today."""

@@ -6,6 +6,7 @@ from unify_cli import Array, Instances
 from unify_cli.use_cases.ems.inputs import with_ends
 
 NEARBY = 21  # days, so that a remixed day stays within its season
+FAR = 90  # days, for the PV of a month: a rare dull spell then also meets the loads of other seasons
 SCALING = 0.15  # the deviation of the logarithm of load's and PV's size, once for a run and once for each day
 BLEND = 0.3  # the largest share of a second day's prices
 LOAD = ("load", "load_forecast", "load_expected", "load_tomorrow", "load_usual")
@@ -25,15 +26,16 @@ def remix(train: Instances, runs: int, length: int, rng: np.random.Generator) ->
     def stretches(first: Array) -> Array:
         return ((first[:, None] + np.arange(length)) % len(train)).ravel()
 
-    def nearby(same_weekday: bool) -> Array:
-        candidates = (starts[:, None] + np.arange(-NEARBY, NEARBY + 1)) % len(train)
+    def nearby(reach: int, same_weekday: bool) -> Array:
+        candidates = (starts[:, None] + np.arange(-reach, reach + 1)) % len(train)
         suits = (weekday[candidates] == weekday[starts, None]) | (not same_weekday)
         return stretches(candidates[np.arange(runs), (rng.random(suits.shape) + suits).argmax(axis=1)])
 
     def for_each_run(values: Array) -> Array:
         return np.repeat(values, length)[:, None]
 
-    rows, sunny = stretches(starts), nearby(same_weekday=False)
+    is_month = "days_left" in train.known
+    rows, sunny = stretches(starts), nearby(FAR if is_month else NEARBY, same_weekday=False)
     days = train[rows]
     real = train.known | train.outcome
     mixed = {"pv_yesterday": real["pv_yesterday"][sunny]}
@@ -41,7 +43,7 @@ def remix(train: Instances, runs: int, length: int, rng: np.random.Generator) ->
         size = for_each_run(rng.lognormal(0, SCALING, runs)) * rng.lognormal(0, SCALING, (len(rows), 1))
         mixed |= {name: real[name][source] * size for name in names}
 
-    one, other = nearby(same_weekday=True), nearby(same_weekday=True)
+    one, other = nearby(NEARBY, same_weekday=True), nearby(NEARBY, same_weekday=True)
     share = for_each_run(rng.uniform(0, BLEND, runs))
     for name in PRICES:
         weight = share[:, :, None] if name.endswith("tomorrow") else share
@@ -53,7 +55,7 @@ def remix(train: Instances, runs: int, length: int, rng: np.random.Generator) ->
     day_of_run = np.arange(len(rows)) % length
     position = np.arange(len(rows)) + np.arange(len(rows)) // length
     days = days.replacing(known=days.known | mixed, outcome=outcome, position=position)
-    if "days_left" in days.known:  # each run is a month
+    if is_month:
         days.known["days_left"] = (length - 1.0 - day_of_run)[:, None]
         days = with_ends(days, day_of_run == length - 1)
     return days
