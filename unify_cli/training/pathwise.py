@@ -71,10 +71,15 @@ class Pathwise(Trainer):
         module = training.new_module()
         updates = math.ceil(self.steps / (self.episodes * episodes.mean_length))
         optimiser = Optimiser(module, self.learning_rate, updates, self.weight_decay, LARGEST_GRADIENT)
+        checks = np.linspace(0, updates, 1 + self.checks).round().tolist()
+        training.keep_unless_worse(0, module)
         for update in range(1, updates + 1):
             features, gradient = episodes.gradient(training.frozen(module), self.episodes, training.risk)
             optimiser.step_along(module(tensor(features)), gradient)
-            training.reached(self.steps * update // updates, module)
+            steps = self.steps * update // updates
+            if update in checks:
+                training.keep_unless_worse(steps, module)
+            training.progress(steps, training.best)
 
 
 @dataclass

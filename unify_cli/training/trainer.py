@@ -30,6 +30,8 @@ from unify_cli.training.relaxation import relaxation_agrees
 if TYPE_CHECKING:
     from torch import nn
 
+BEYOND_DOUBT = 2.0  # standard errors
+
 # A module, a frozen copy, or a function without arguments that makes either when a check is due.
 Candidate: TypeAlias = "nn.Module | Frozen | Callable[[], nn.Module | Frozen]"
 
@@ -79,10 +81,10 @@ class Checkpoint:
         """Fewer failures win, and then the lower cost."""
         return (self.failure_rate, self.validation_cost) < (other.failure_rate, other.validation_cost)
 
-    def clearly_beats(self, other: "Checkpoint") -> bool:
-        """Whether its gain on the same instances is more than one standard error."""
+    def clearly_beats(self, other: "Checkpoint", errors: float = 1.0) -> bool:
+        """Whether its gain on the same instances is more than so many standard errors."""
         gain = other.costs + other.risk.premium(other.costs) - self.costs - self.risk.premium(self.costs)
-        return bool(gain.mean() > gain.std() / np.sqrt(len(gain)))
+        return bool(gain.mean() > errors * gain.std() / np.sqrt(len(gain)))
 
 
 class Training:
@@ -201,6 +203,16 @@ class Training:
         checkpoint = self._score(steps, frozen)
         self.checkpoints.append(checkpoint)
         return checkpoint
+
+    def keep_unless_worse(self, steps: int, network: Candidate) -> None:
+        """Validate a network, and keep it unless the best so far is better beyond doubt.
+
+        This suits a trainer that improves steadily, where a few validation instances would choose by chance.
+        """
+        checkpoint, best = self.validate(steps, network), self.best
+        is_close = best is not None and not checkpoint.failure_rate and not best.clearly_beats(checkpoint, BEYOND_DOUBT)
+        if best is None or is_close or checkpoint.beats(best):
+            self.keep(checkpoint)
 
     def keep(self, checkpoint: Checkpoint) -> None:
         """Make this checkpoint, which `validate` returned, the one to save."""

@@ -34,7 +34,7 @@ BATCH = 512
 SHARPNESS = 10.0
 DECISION_WEIGHT = 10.0
 LARGEST_ERROR = 200.0  # mean spreads; one absurd value must not undo the fit
-PATIENCE = 2  # rounds; training ends if so many have not beaten the centres
+PATIENCE = 2  # rounds; training ends if the centres are still clearly better after so many
 GROWTH = 2.0  # each round is so many times as large as the one before
 
 
@@ -74,7 +74,7 @@ class Hindsight(Trainer):
         assert isinstance(mode, Sequential) and mode.function is not None
         module = training.new_module([mode.feature_size, *mode.settings.widths, mode.step_size])
         if mode.function.is_linear:  # the centres that the problem gives may be hard to beat
-            _check(training, module, 0)
+            training.keep_unless_worse(0, module)
         shares = GROWTH ** np.arange(self.rounds)
         ends = np.ceil(self.steps * shares.cumsum() / shares.sum()).astype(int).tolist()
         found: list[Samples] = []
@@ -122,14 +122,8 @@ class Hindsight(Trainer):
 
             steps = start + (end - start) * update // updates
             if update in checks:
-                _check(training, module, steps)
+                training.keep_unless_worse(steps, module)
             training.progress(steps, training.best)
-
-
-def _check(training: Training, module: "nn.Module", steps: int) -> None:
-    checkpoint = training.validate(steps, module)
-    if training.best is None or checkpoint.beats(training.best):
-        training.keep(checkpoint)
 
 
 def _set_scales(mode: Sequential, samples: Samples) -> None:

@@ -18,7 +18,7 @@ from unify_cli.use_cases.ems.plant import Site
 
 COMMAND = ("battery_min_kw", "battery_max_kw", "import_cap_kw")
 SUNNIER = 1.3  # times the forecast: the surplus for which a command leaves room below an export or inverter limit
-WORTH_A_TIER = 1.2  # times the limit of a tier: a policy that wants a cap above this gets the next tier
+WORTH_A_TIER = 1.3  # times the limit of a tier: a policy that wants a cap above this gets the next tier
 ROUNDING = 1e-6  # as a share of the battery's power
 
 

@@ -8,6 +8,7 @@ from unify_cli.use_cases.ems.inputs import with_ends
 NEARBY = 21  # days, so that a remixed day stays within its season
 FAR = 90  # days, for the PV of a month: a rare dull spell then also meets the loads of other seasons
 SCALING = 0.15  # the deviation of the logarithm of load's and PV's size, once for a run and once for each day
+BLUR = 0.5  # of their deviation: noise on yesterday's errors, which would else tell the network which real day it is
 BLEND = 0.3  # the largest share of a second day's prices
 LOAD = ("load", "load_forecast", "load_expected", "load_tomorrow", "load_usual")
 PV = ("pv", "pv_forecast", "pv_usual")
@@ -38,7 +39,9 @@ def remix(train: Instances, runs: int, length: int, rng: np.random.Generator) ->
     rows, sunny = stretches(starts), nearby(FAR if is_month else NEARBY, same_weekday=False)
     days = train[rows]
     real = train.known | train.outcome
-    mixed = {"pv_yesterday": real["pv_yesterday"][sunny]}
+    mixed = {}
+    for name, source in (("load_yesterday", rows), ("pv_yesterday", sunny)):
+        mixed[name] = rng.normal(real[name][source], BLUR * real[name].std())
     for names, source in ((LOAD, rows), (PV, sunny)):
         size = for_each_run(rng.lognormal(0, SCALING, runs)) * rng.lognormal(0, SCALING, (len(rows), 1))
         mixed |= {name: real[name][source] * size for name in names}
