@@ -48,6 +48,11 @@ class Risk(Settings):
         in_tail = np.where(costs == threshold, share_at_threshold, costs > threshold)
         return 1 - self.weight + self.weight * in_tail / self.tail
 
+    @property
+    def noise(self) -> float:
+        """The mean square of the weights: so many times the episodes give a gradient that is as sure as the mean's."""
+        return 1 + self.weight**2 * (1 / self.tail - 1)
+
     def premium(self, costs: Array) -> Array:
         """What to add to each of these costs, so that their mean becomes the objective."""
         threshold = self._value_at_risk(costs)

@@ -6,6 +6,7 @@ With C[t](s) as the cost of the rest of an episode from the grid point s before 
 
 where C[t + 1] is interpolated between the grid's points. Its slopes are what a unit of the state turned out to be
 worth. The stage decides each step, by given values or else by those slopes themselves, which is perfect foresight.
+With a weight on the tail, each instance's costs count as many times as that gives it.
 """
 
 from collections.abc import Callable, Iterator
@@ -43,6 +44,7 @@ class Grid:
         assert mode.function is not None
         self.mode, self.problem, self.function = mode, mode.problem, mode.function
         self.model, self.instances = model, instances
+        self.weights = np.ones(len(instances))
         self.edges = [np.unique(edges) for edges in self.function.edges]
         self.shape = tuple(len(edges) for edges in self.edges)
         self.points = np.array(list(product(*self.edges)))
@@ -116,7 +118,7 @@ class Grid:
         rows, steps = last_rows, lengths[last_rows] - 1
         ahead = np.zeros((len(rows), *self.shape))
         while len(rows):
-            slopes = self._slopes(ahead, steps)
+            slopes = self._slopes(ahead, rows, steps)
             yield Slopes(rows, steps, slopes, (rows == last_rows) & follows[rows])
 
             if policy is None:
@@ -125,7 +127,7 @@ class Grid:
                 values = self._values_of(policy, rows, steps)
             view = self.view(np.repeat(rows, count), np.repeat(steps, count), np.tile(self.points, (len(rows), 1)))
             cost, reached = self.step(view, values.reshape(len(view), *values.shape[2:]))
-            total = cost + self._interpolated(ahead, reached)
+            total = self.weights[view.rows] * cost + self._interpolated(ahead, reached)
             ahead = _with_failures_priced(total.reshape(len(rows), -1)).reshape(ahead.shape)
 
             going = (steps > 0) | follows[rows]
@@ -133,10 +135,10 @@ class Grid:
             steps = np.where(steps > 0, steps - 1, lengths[rows] - 1)
             rows, steps, ahead, last_rows = rows[going], steps[going], ahead[going], last_rows[going]
 
-    def _slopes(self, ahead: Array, steps: Array) -> Array:
+    def _slopes(self, ahead: Array, rows: Array, steps: Array) -> Array:
         """The value of a unit in each segment, in this step's money. The costs already count a state's `worth`."""
         values = np.empty((*ahead.shape, *self.function.widths.shape))
-        discount = (self.problem.discount**steps).reshape(-1, *[1] * len(self.shape))
+        discount = (self.weights[rows] * self.problem.discount**steps).reshape(-1, *[1] * len(self.shape))
         for entry, edges in enumerate(self.edges):
             saved = -np.diff(np.moveaxis(ahead, 1 + entry, -1), axis=-1) / np.diff(edges) / discount
             saved = np.expand_dims(saved + self.function.final[entry], 1 + entry)

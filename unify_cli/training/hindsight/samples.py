@@ -8,22 +8,26 @@ import numpy as np
 from unify_cli.arrays import Array
 from unify_cli.instances import View
 from unify_cli.optimization.values import VALUES
+from unify_cli.policies.learned import Learned
 from unify_cli.policies.network import Frozen
 from unify_cli.policies.sequential import Sequential
+from unify_cli.simulation import rollout
 from unify_cli.training.hindsight.induction import Grid
 from unify_cli.training.practice import practice
 from unify_cli.training.trainer import Training
 
 POINTS_FOR_A_SAMPLE = 50  # a step of an episode gives one sample for so many grid points, and at least one
 BLOCK = 8192  # samples that are described at once
+LEAST_WEIGHT = 0.02  # of an instance, since its values are divided by it
 REACH = 4.0  # spreads around the centre within which thresholds are looked for, where values have no bounds
 
 
 @dataclass
 class Samples:
-    """All but the features are [samples, entries, ...]."""
+    """All but the features and the weights are [samples, entries, ...]."""
 
     features: Array
+    weights: Array
     values: Array  # by segment, like the centre and the spread
     centre: Array
     spread: Array
@@ -44,6 +48,9 @@ def collect(
     """
     grid = _grid(training, mode, solves)
     copies = math.ceil(len(grid.points) / POINTS_FOR_A_SAMPLE)
+    if training.risk.weight and network is not None:
+        costs = rollout(grid.problem, grid.model, Learned(grid.mode, network), grid.instances, record=False).cost
+        grid.weights = np.maximum(training.risk.weights(costs), LEAST_WEIGHT)
 
     def policy(view: View) -> Array:
         assert network is not None
@@ -88,5 +95,5 @@ def _described(grid: Grid, rows: Array, steps: Array, points: Array, values: Arr
         margin = np.full(low.shape, 0.01) * (most - least)
         low, high = least - margin, most + margin
     thresholds = grid.thresholds(rows, steps, points, low, high)
-    parts = grid.mode.features(view), values, centre, spread, thresholds
+    parts = grid.mode.features(view), grid.weights[rows], values, centre, spread, thresholds
     return Samples(*(part.astype(np.float32) for part in parts))

@@ -19,7 +19,6 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from unify_cli.errors import Unsupported
 from unify_cli.policies.learned import Mode
 from unify_cli.policies.sequential import Sequential
 from unify_cli.policies.values import SCALE
@@ -68,8 +67,6 @@ class Hindsight(Trainer):
 
     def train(self, training: Training) -> None:
         """Value episodes and fit the network to them, round by round."""
-        if training.risk.weight > 0:
-            raise Unsupported("trainer=hindsight minimises the mean cost only. For risk.weight, use trainer=values.")
         mode = training.mode
         assert isinstance(mode, Sequential) and mode.function is not None
         module = training.new_module([mode.feature_size, *mode.settings.widths, mode.step_size])
@@ -102,6 +99,7 @@ class Hindsight(Trainer):
         targets = (tensor(samples.values) - centre) / spread
         thresholds = tensor(np.nan_to_num(samples.thresholds, nan=np.inf))
         importance = spread / spread.mean(dim=(0, 2), keepdim=True) * tensor(function.widths > 0)
+        importance *= tensor(samples.weights)[:, None, None]
 
         updates = max(math.ceil(2 * (end - start) / self.steps_per_update), 1)
         checks = np.linspace(0, updates, 1 + math.ceil(self.checks / self.rounds)).round().tolist()

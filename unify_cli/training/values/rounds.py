@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 Samples = Marginals | Differences
 FEWEST_PATHS = 8  # in a round
 SMALL_STAGE = 50  # variables, rows and segments
+MOST_GROWTH = 4.0
 FINELY = 1_000_000  # the steps of the learning rate's schedule
 
 
@@ -53,6 +54,10 @@ class Rounds:
         # A larger stage takes longer to solve, and teaches more.
         size = sum(training.problem.guided.example.structure.matrix.shape) + self.simulator.function.size
         self.steps_per_solve = math.sqrt(max(size / SMALL_STAGE, 1))
+        # With a weight on the tail, few paths carry the gradient. Rounds and batches grow to make up for that.
+        growth = min(training.risk.noise, MOST_GROWTH)
+        self.steps_per_solve /= growth
+        self.batch = settings.batch * math.sqrt(growth / self.mode.items)
 
     def cycle(self, module: nn.Module, share: float, rate: float, checks: int) -> None:
         """Train for this share of the steps, or of the time limit if that ends first."""
@@ -85,6 +90,9 @@ class Rounds:
 
     def check(self, module: nn.Module) -> None:
         """Validate the network, and keep it if it is the best so far."""
+        if self.training.risk.weight:  # the few validation instances in the tail would choose by chance
+            self.training.keep_unless_worse(self.steps, module)
+            return
         checkpoint = self.training.validate(self.steps, module)
         if self.training.best is None or checkpoint.beats(self.training.best):
             self.training.keep(checkpoint)
@@ -121,7 +129,7 @@ class Rounds:
     def _batches(self, memory: deque[Samples]) -> list[Samples]:
         """One for each update, with an equal share of samples from every round in memory."""
         rng, updates = self.training.rng, self.settings.updates
-        each = math.ceil(updates * math.ceil(self.settings.batch / math.sqrt(self.mode.items)) / len(memory))
+        each = math.ceil(updates * math.ceil(self.batch) / len(memory))
         drawn = _joined([_rows(part, rng.integers(len(part.target), size=each)) for part in memory])
         return [_rows(drawn, rows) for rows in np.array_split(rng.permutation(len(drawn.target)), updates)]
 

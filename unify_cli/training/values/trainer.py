@@ -69,7 +69,7 @@ class Values(Trainer):
             rounds.cycle(module, share, self.learning_rate * COOLING**number, checks=max(round(self.checks * share), 1))
             assert before is not None and training.best is not None
             gain = before.validation_cost - training.best.validation_cost
-            if number and gain <= self.tolerance * abs(before.validation_cost):
+            if number and not training.risk.weight and gain <= self.tolerance * abs(before.validation_cost):
                 break
         if rounds.switch_to_trials():
             for _ in range(MOST_CORRECTIONS):
