@@ -15,6 +15,7 @@ class Extensions:
     trainers: Mapping[str, Any] = field(default_factory=dict)  # name -> Trainer subclass
     deploy: Callable[[Any], Any] | None = None  # Policy -> Policy: how all but the oracle act in the field
     remix: Callable[[int, Any], Any] | None = None  # (steps, rng) -> a Problem with about so many steps to practise on
+    forgets: bool = False  # any state can start any instance, and is soon forgotten; long runs are then scored faster
 
     # What a run and `unify check` show
     report: Callable[[Any], None] | None = None  # adds columns, tables and plots to the Results

@@ -20,6 +20,9 @@ from unify_cli.problem import Problem
 
 Decide = Callable[[View], Decision]
 VIRTUAL = "virtual:"  # prefix of a virtual parameter among the recorded steps
+FEW_RUNS, LONG_RUN = 16, 10  # with more runs, or fewer instances in each, going through them in order is as fast
+SAME_STATE = 1e-12  # as a share of its size
+MOST_REPEATS = 3
 
 
 class Policy:
@@ -180,42 +183,95 @@ def rollout(
 ) -> Rollout:
     """All runs of instances advance together, each on its own lane of one batch, to their ends or for `most_steps`."""
     started = time.thread_time()
+    is_whole = first_step == 0 and most_steps is None
+    never_fails = not policy.may_fail and problem.failure_cost is None
+    may_guess = problem.forgets and policy.memoryless and never_fails and is_whole
     if problem.deploy is not None and not policy.clairvoyant:
         policy = problem.deploy(policy)
-    decide = policy.start(model, instances if policy.clairvoyant else instances.without_outcome())
-    count = len(instances)
-    priced = np.zeros(count, bool)
-    result = Rollout(np.zeros(count), np.zeros(count, int), np.zeros(count), priced=priced)
-    continues = np.append(instances.follows[1:], False)
-    rows = (~instances.follows).nonzero()[0]
-    step, state = np.full(len(rows), first_step), problem.initial_state(len(rows))
-    steps_made = 0
-    while len(rows) and steps_made != most_steps:
-        steps_made += 1
-        view = problem.view(instances, rows, step, state)
-        decision, cost, state = carry_out(problem, model, instances, view, decide(view), policy.may_fail)
-        failed = decision.status > Status.UNPROVED
-        if problem.failure_cost is None:
+    simulation = _Simulation(problem, model, policy, instances, record)
+    first_rows = (~instances.follows).nonzero()[0]
+    if may_guess and len(first_rows) <= min(FEW_RUNS, len(instances) / LONG_RUN):
+        simulation.side_by_side()
+    else:
+        simulation.advance(first_rows, problem.initial_state(len(first_rows)), True, first_step, most_steps)
+    simulation.result.seconds = time.thread_time() - started
+    return simulation.result
+
+
+class _Simulation:
+    """Steps through instances with a policy, and fills in their `result`."""
+
+    def __init__(self, problem: Problem, model: StageModel, policy: Policy, instances: Instances, record: bool) -> None:
+        self.problem, self.model, self.instances, self.record = problem, model, instances, record
+        self.may_fail = policy.may_fail
+        self.decide = policy.start(model, instances if policy.clairvoyant else instances.without_outcome())
+        count = len(instances)
+        self.priced = np.zeros(count, bool)
+        self.result = Rollout(np.zeros(count), np.zeros(count, int), np.zeros(count), priced=self.priced)
+        self.ends = problem.initial_state(count)  # the state that each instance leaves
+
+    def advance(
+        self, rows: Array, state: Arrays, goes_on: bool, first_step: int = 0, most_steps: int | None = None
+    ) -> None:
+        """Decide these instances from these states, and if it `goes_on` those that follow them."""
+        problem, instances = self.problem, self.instances
+        continues = np.append(instances.follows[1:], False) & goes_on
+        step, steps_made = np.full(len(rows), first_step), 0
+        while len(rows) and steps_made != most_steps:
+            steps_made += 1
+            view = problem.view(instances, rows, step, state)
+            decision, cost, state = carry_out(problem, self.model, instances, view, self.decide(view), self.may_fail)
+            failed = decision.status > Status.UNPROVED
+            self._note(view, decision, cost, failed)
+            step = step + 1
+            ended = failed | (step == view.steps)
+            if ended.any():
+                for name, values in state.items():  # the next instance starts where a failed one stopped
+                    values[failed] = view.state[name][failed]
+                    self.ends[name][rows[ended]] = values[ended]
+                going = ~ended | continues[rows]
+                rows, step, state = (rows + ended)[going], (step * ~ended)[going], take(state, going)
+
+    def side_by_side(self) -> None:
+        """Decide all instances of the runs at once from guessed states, and then again those that were guessed wrong.
+
+        A wide batch costs little more than one lane. Where a state soon forgets its start, a few passes give what
+        going through the runs in order would.
+        """
+        follows, result = self.instances.follows, self.result
+        run = np.cumsum(~follows)
+        starts, rows, passes = self.problem.initial_state(len(run)), np.arange(len(run)), 0
+        while len(rows):
+            for totals in (result.cost, result.unproved, result.gap):
+                totals[rows] = 0
+            self.advance(rows, take(starts, rows), goes_on=False)
+
+            left = {name: np.roll(values, 1, axis=0) for name, values in self.ends.items()}
+            differs = [abs(left[name] - used) > SAME_STATE * abs(left[name]).max() for name, used in starts.items()]
+            rows = np.flatnonzero(follows & np.column_stack([each.reshape(len(run), -1) for each in differs]).any(1))
+            passes += 1
+            if len(rows) * passes > MOST_REPEATS * len(run):  # it forgets too slowly, so go in order
+                rows = rows[np.unique(run[rows], return_index=True)[1]]
+            for name, values in starts.items():
+                values[rows] = left[name][rows]
+
+    def _note(self, view: View, decision: Decision, cost: Array, failed: Array) -> None:
+        result, rows = self.result, view.rows
+        if self.problem.failure_cost is None:
             cost = np.where(failed, np.nan, cost)
         result.cost[rows] += cost
-        priced[rows] |= failed & ~np.isnan(cost)
+        self.priced[rows] |= failed & ~np.isnan(cost)
         result.unproved[rows] += decision.status == Status.UNPROVED
         result.gap[rows] += decision.gap
-        if record:
-            virtual = {VIRTUAL + name: values for name, values in decision.virtual.items()}
-            for name, values in (decision.values | virtual | {"cost": cost}).items():
-                if name not in result.steps:
-                    result.steps[name] = np.full((count, instances.horizon, *values.shape[1:]), np.nan)
-                result.steps[name][rows[~failed], step[~failed]] = values[~failed]
-        step = step + 1
-        ended = failed | (step == view.steps)
-        if ended.any():
-            for name, values in state.items():  # the next instance starts where a failed one stopped
-                values[failed] = view.state[name][failed]
-            going = ~ended | continues[rows]
-            rows, step, state = (rows + ended)[going], (step * ~ended)[going], take(state, going)
-    result.seconds = time.thread_time() - started
-    return result
+        if not self.record:
+            return
+        made = ~failed if failed.any() else slice(None)
+        places = rows[made], view.step[made]
+        virtual = {VIRTUAL + name: values for name, values in decision.virtual.items()}
+        for name, values in (decision.values | virtual | {"cost": cost}).items():
+            if name not in result.steps:
+                result.steps[name] = np.full((len(self.instances), self.instances.horizon, *values.shape[1:]), np.nan)
+            result.steps[name][places] = values[made]
 
 
 def cores() -> int:

@@ -14,7 +14,7 @@ from unify_cli import InputError
 from unify_cli.policies.learned import Learned
 from unify_cli.policies.network import Network
 from unify_cli.policies.planning import make_planner
-from unify_cli.use_cases.ems.forecast_values import CELLS, marginal_values
+from unify_cli.use_cases.ems.recursion import CELLS, marginal_values
 from unify_cli.use_cases.ems.plant import Site
 
 HOURLY = {"data": "csv", "data.path": SAMPLE, "data.step_minutes": 60}

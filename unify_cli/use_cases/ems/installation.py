@@ -114,6 +114,7 @@ class Installation:
             shift = self.features.level_spread if isinstance(self.features, PeakFeatures) else 0.0
             level = replace(level, learn=Value(plant.edges(), centre, spread, low, high, shift))
         largest_flow = self._largest_flow(parts)
+        starts_in_band = plant.band[0] <= plant.initial_level_kwh <= plant.band[1]
         return Problem(
             stage=partial(
                 stage,
@@ -130,6 +131,7 @@ class Installation:
             forecaster=GivenForecast(plant, self.noise),
             idle={"battery_kw": 0.0},
             deploy=self.inverter.deploy,
+            forgets=starts_in_band and plant.excess_price_per_mwh is not None and not plant.has_peak_charge,
             **extensions,
         )
 

@@ -14,6 +14,8 @@ MOST_TUNING_DAYS = 130
 class NoBattery(Controller):
     """The battery stands still."""
 
+    memoryless = True
+
     def __init__(self, context: Context) -> None:
         pass
 
@@ -24,6 +26,8 @@ class NoBattery(Controller):
 
 class SelfConsumption(Controller):
     """The inverter's own mode: store any surplus, and cover any deficit."""
+
+    memoryless = True
 
     def __init__(self, site: Installation, context: Context) -> None:
         self.plant = site.plant
