@@ -335,6 +335,7 @@ def test_every_shipped_choice_runs(unify, path):
     site = ["plant=site", "data.days=6"]
     stock = ["use_case=lost_sales", "--config-dir", ROOT / "docs" / "examples", "use_case.paths=20"]
     needs = {"duals": wsmc, "perturb": wsmc, "nudge": delivery, "hindsight": site, "values": stock}
+    needs["pathwise"] = [*site, "plant.peak_price_per_kw=10"]
     keys = needs.get(name, ["data.days=6"])
     unify("train", *keys, f"{group}={name}", "budget=0.005", "baselines=[oracle]", "plots=false", "output_dir=run")
     chosen = yaml.safe_load(Path("run/config.yaml").read_text())[group]

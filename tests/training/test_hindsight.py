@@ -105,3 +105,17 @@ def test_the_policy_comes_close_to_dynamic_programming(count):
 def test_a_state_of_three_entries_is_refused():
     with pytest.raises(Unsupported, match="one or two numbers"):
         unify_cli.train(tanks_problem(3, 20), trainer="hindsight")
+
+
+def test_a_weight_on_the_tail_buys_ahead_against_a_rare_price():
+    # A unit costs 2 now. Later it is free, but in one case of ten it costs 10, which is 1 on average.
+    later = np.where(np.random.default_rng(0).random(2000) < 0.1, 10.0, 0.0)
+    outcome = {"price": np.column_stack([np.full(2000, 2.0), later]), "need": np.tile([0.0, 1.0], (2000, 1))}
+    problem = Problem(tanks, Instances({}, outcome, 2), state={"stock": State(np.zeros(1), 0, SIZE)})
+    trainer = {"name": "hindsight", "steps": 60_000, "steps_per_update": 100, "learning_rate": 0.01}
+    tables = [
+        unify_cli.train(problem, trainer=trainer, risk={"weight": weight, "tail": 0.2}, baselines=[]).evaluate()
+        for weight in (0, 0.8)
+    ]
+    assert tables[0]["mean_cost"][0] < 1.3 and tables[0]["tail_cost"][0] > 4
+    assert tables[1]["tail_cost"][0] == pytest.approx(2)

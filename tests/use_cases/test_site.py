@@ -14,8 +14,8 @@ from unify_cli import InputError
 from unify_cli.policies.learned import Learned
 from unify_cli.policies.network import Network
 from unify_cli.policies.planning import make_planner
-from unify_cli.use_cases.ems.recursion import CELLS, marginal_values
 from unify_cli.use_cases.ems.plant import Site
+from unify_cli.use_cases.ems.recursion import CELLS, marginal_values
 
 HOURLY = {"data": "csv", "data.path": SAMPLE, "data.step_minutes": 60}
 TIERS = {"peak_tiers": [[10, 50], [20, 120], [40, 300], [80, 700]], "peak_days": 3}
@@ -139,7 +139,7 @@ def written_out(days, plant):
     ids=["window", "tiers", "inverter"],
 )
 def test_the_oracle_matches_a_model_written_out_and_every_cost_is_a_bill(plant):
-    keys = over_a_months_end(**plant) | {"solver.time_limit": 60, "budget": 0.002, "trainer.rounds": 1}
+    keys = over_a_months_end(**plant) | {"solver.time_limit": 60, "budget": 0.002}
     results = unify_cli.train("ems", **keys).results(baselines=["no-battery", "self-consumption", "pto", "oracle"])
     table, days = results.summary.set_index("method"), results.instances
     assert table["bill"]["oracle"] == pytest.approx(written_out(days, plant), abs=1e-3)

@@ -8,8 +8,8 @@ cost m of each state, and from that the gradient by each output:
 The derivatives by x include the policy's own reaction. All are finite differences, taken for every step in one batch,
 so the features may be any function of the state. This is the pathwise derivative, or infinitesimal perturbation
 analysis (Glasserman and Tayur, "Sensitivity analysis for base-stock levels in multiechelon production-inventory
-systems", 1995). It suits virtual parameters that are amounts, such as a reserve, on which the cost depends continuously.
-A small change of a price changes no decision, so learnt values stay at their centres, and only their edges shift.
+systems", 1995). It suits virtual parameters that are amounts, such as a reserve. A small change of a price changes
+no decision, so learnt values stay at their centres, and only their edges shift.
 """
 
 import math

@@ -93,8 +93,8 @@ class Installation:
         count = min(steps / days.lengths.mean(), MOST_COPIES * len(train))
         return site.problem(site.equipped(remix(days, max(round(count / length), 2), length, rng)))
 
-    def problem(self, data: Split | Instances, **extensions: Any) -> Problem:
-        """The problem of these equipped days."""
+    def problem(self, data: Split | Instances, for_planning: bool = False, **extensions: Any) -> Problem:
+        """The problem of these equipped days. One `for_planning` is spared the virtual parameters of a peak."""
         plant = self.plant
         parts = list(vars(data).values()) if isinstance(data, Split) else [data]
         buy = np.concatenate([part.known["buy"].ravel() for part in parts])
@@ -105,7 +105,7 @@ class Installation:
         centre, spread = (0.0, 1.0) if self.observation == "paper" else (self.features.centre, self.features.spread)
 
         level = State(plant.initial_level_kwh, *plant.band, self.worth, rough_value)
-        virtual = self._peak_virtuals()
+        virtual = {} if for_planning else self._peak_virtuals()
         if plant.tranches == 1:  # the paper's Eq. 26
             centre = centre if self.observation == "paper" else rough_value
             virtual["value"] = Virtual(low, high, np.array([self.worth]), (1,), centre=centre, spread=spread)
@@ -141,7 +141,9 @@ class Installation:
         most_lift, spread = features.peaks[-1] + self.plant.most_charge, features.level_spread
         return {
             "lift": Virtual(0.0, most_lift, 0.0, centre=features.lift_centre, spread=features.lift_spread),
-            "reserve": Virtual(*self.plant.band, 0.0, centre=features.reserve_centre, spread=spread, softness=spread / 2),
+            "reserve": Virtual(
+                *self.plant.band, 0.0, centre=features.reserve_centre, spread=spread, softness=spread / 2
+            ),
         }
 
     def _peak_states(self) -> dict[str, State]:

@@ -81,7 +81,7 @@ class TunedMpc(Controller):
         if self.settings.reserve:
             reserved = plant.min_level + self.settings.reserve * (plant.max_level - plant.min_level)
             plant = plant.model_copy(update={"min_level": reserved})
-        problem = replace(self.site, plant=plant).problem(self.context.problem.data)
+        problem = replace(self.site, plant=plant).problem(self.context.problem.data, for_planning=True)
         planner = _Planner(replace(self.context, problem=problem), self.site, self.settings)
         plan = planner.start(model, instances)
         inverter, lowest = self.site.inverter, plant.band[0]

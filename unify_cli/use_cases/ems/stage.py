@@ -36,7 +36,7 @@ def stage(
     peak_counts: float = 1.0,
     day_ends: float = 0.0,
     month_ends: float = 0.0,
-    lift: float = 0.0,
+    lift: float | None = None,
     reserve: float = 0.0,
     *,
     plant: Site,
@@ -61,7 +61,8 @@ def stage(
     virtual = 0 if value is None else -float(value[0]) * step.next_state["level"]
     if plant.has_peak_charge:
         rise = step.add_peak_charge(peak, peak_counts, month_ends)
-        virtual += step.add_peak_guard(rise, lift, reserve)
+        if lift is not None:
+            virtual += step.add_peak_guard(rise, lift, reserve)
     if highest is not None:
         step.add_ranked_peak_charge(day_peak, highest.tolist(), peak_counts, day_ends, month_ends)
 
