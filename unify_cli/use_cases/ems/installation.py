@@ -23,8 +23,8 @@ MOST_COPIES = 40  # remixed days for each real one
 RUN_DAYS, MONTH_DAYS = 7, 30  # the length of a remixed run, without and with a peak charge
 Features = TraderFeatures | SiteFeatures | PlannedFeatures | PeakFeatures
 # The known inputs that `equipped` adds.
-DERIVED = ("price_spread", "value_spread", "outlook", "forecast_values", "flows_ahead", "below", "above")
-DERIVED += ("expected_lately", "usual_lately")
+FOR_FEATURES = ("price_spread", "value_spread", "outlook", "forecast_values", "flows_ahead")
+DERIVED = (*FOR_FEATURES, "expected_lately", "usual_lately", "below", "above")
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Installation:
         return replace(site, step_minutes=60), inputs.coarsened(days, 60 // self.step_minutes)
 
     def remixed(self, train: Instances, steps: int, rng: np.random.Generator) -> Problem:
-        """A problem of about so many steps to practise on. Its peak has one price, so that it has two states."""
+        """A problem of about so many steps to practise on. Its peak has one price, which keeps the cost smooth."""
         site, days = self.coarse(train)
         site = replace(site, plant=site.plant.with_plain_peak_charge())
         length = MONTH_DAYS if self.plant.has_peak_charge else RUN_DAYS if self.plant.carry_over else 1

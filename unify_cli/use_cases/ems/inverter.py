@@ -215,7 +215,8 @@ class _Deployed(Policy):
         imported = values["grid_kw"] + values.get("unmet_kw", 0.0)
         cap = inverter.cap(view, inverter.lifted(view, paid + decision.virtual.get("lift", 0.0)) if is_ranked else paid)
         battery = battery + np.maximum(imported - cap, 0)
-        return replace(decision, values=command(battery, battery).values, cost=None)
+        battery = inverter.apply(command(battery, battery).values, view)
+        return replace(decision, values={"battery_kw": battery}, cost=None)
 
 
 def _expected(view: View, name: str) -> Array:
