@@ -39,6 +39,7 @@ def run(arguments: Arguments) -> int:
 
 @contextmanager
 def _explaining_users_code(folders: Sequence[Path]) -> Iterator[None]:
+    """Turn an error in a user's own file into a message that names its line."""
     try:
         yield
     except InputError:

@@ -15,7 +15,7 @@ from unify_cli.results import tables
 
 MARK = {"written_by": "unify decide"}  # in a JSON file, so that it is known as one that may be replaced
 EXPIRY = "valid_until"  # a use case gives decisions this field if they hold only for a time
-TIMED_COLUMNS = ("timestamp", "action", EXPIRY)
+TIMED_COLUMNS = ("timestamp", "action", EXPIRY)  # by which a CSV file of such decisions is known
 SHARED_COLUMNS = 5  # a setting may add a column to the decisions, but other tables do not share so many with them
 
 
@@ -65,7 +65,7 @@ def _as_json(decisions: Decisions) -> str:
 
 
 def _holds_decisions(path: Path, text: str) -> bool:
-    """Whether the file begins as the new text does: with the mark, or with their columns."""
+    """Whether the file begins as the new text does: with the mark, or with much the same columns."""
     with path.open("rb") as file:
         beginning = file.read(4096).decode(errors="replace")
     if text.startswith("{"):

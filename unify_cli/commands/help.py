@@ -1,4 +1,4 @@
-"""Help texts. Choices are listed from the shipped configs, so they cannot go out of date."""
+"""Help texts. The choices of each group are listed from the shipped configs, so they cannot go out of date."""
 
 from unify_cli.locations import CONF
 
@@ -17,7 +17,7 @@ GROUPS = ("use_case", "mode", "trainer", "model", "data", "plant", "preset", "ex
 _DATA = """\
   data.dir=DIR       the authors' folder, with data=paper
   data.path=FILE     your CSV, with data=csv; WSMC also needs data.sets=FILE
-  data.split=        chronological, weeks, random, per-instance
+  data.split=        random, chronological, per-instance; for the EMS also weeks, months
   baselines=[...]    such as oracle, myopic, constant, pto and saa; `unify check` lists all that apply
   output_dir=DIR     by default a new folder under outputs/
   --config-dir DIR   where your own use_case/, experiment/ and group files are"""
@@ -91,7 +91,7 @@ Example:
   preset=            default, quick
   data.dir=DIR       the authors' folder; without it the EMS days are generated
   output_dir=DIR     repeat the command with the same one to resume or redraw
-  ems.KEY, wsmc.KEY  the budgets of conf/reproduce.yaml
+  ems.KEY, wsmc.KEY  the budgets in conf/reproduce/
 
 Example:
   unify reproduce only=[fig6,table9] preset=quick output_dir=outputs/paper""",

@@ -115,7 +115,10 @@ def run(arguments: Arguments) -> int:
 
 
 def _in_turns(groups: list[list[Any]]) -> list[Any]:
-    """The first job of each group, then the second, and so on. Runs of one group wait for the same baselines."""
+    """The first job of each group, then the second, and so on.
+
+    The jobs of one group share their baselines, so side by side they would wait for the one that computes them.
+    """
     return [job for turn in itertools.zip_longest(*groups) for job in turn if job is not None]
 
 

@@ -27,10 +27,10 @@ def run(arguments: Arguments) -> int:
     kind = use_case.keys_of("size", ["swept", "run_all"])
     own = [key for key in arguments.pairs if group_of(key) in kind.model_fields]
     options = parse(kind, nest({key: value_of(key, arguments.pairs.pop(key)) for key in own}))
-    launching = {key: arguments.pairs.pop(key) for key in list(arguments.pairs) if key.startswith(("hydra.", "hydra/"))}
+    launching = {}
     if "workers" in arguments.pairs:  # each run takes one core
         workers = parse(_Cores, {"workers": value_of("workers", arguments.pairs.pop("workers"))}).workers
-        launching = {"hydra.launcher.n_jobs": str(workers)} | launching
+        launching["hydra.launcher.n_jobs"] = str(workers)
     given = arguments.pairs.pop("output_dir", None)
     folder = Path(value_of("output_dir", given)).expanduser().resolve() if given else None
 
@@ -50,11 +50,8 @@ def run(arguments: Arguments) -> int:
     assert folder is not None
     write_derived(folder, {"sizes.csv": tables.to_csv(table)} | files)
     shown = table[table.attrs.get("printed", table.columns)].dropna(axis=1, how="all")
-    print(
-        "\n".join(
-            ["", tables.to_text(shown), "", *notes, "", f"The results are in {folder}. Open {next(iter(files))} first."]
-        )
-    )
+    where = f"The results are in {folder}. Open {next(iter(files))} first."
+    print("\n".join(["", tables.to_text(shown), "", *notes, "", where]))
     return 0
 
 

@@ -17,7 +17,7 @@ from unify_cli.experiment.identity import Identity, package_hash
 from unify_cli.simulation import Rollout
 
 STEP = "step:"  # prefix of the recorded steps among a file's arrays
-# Keys that only some baselines read. One that is not listed here is taken to read them all.
+# Keys that only some baselines read. A baseline that READS does not list is taken to read them all.
 BASELINE_KEYS = ("scenarios", "tuning", "sddp")
 READS = {"oracle": (), "myopic": (), "constant": (), "pto": ("scenarios",), "saa": ("scenarios",)}
 

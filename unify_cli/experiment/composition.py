@@ -55,6 +55,7 @@ class ConfigDirs(tuple[Path, ...]):
     """
 
     def __init__(self, folders: Iterable[Path] = ()) -> None:
+        # `tuple.__new__` has taken the folders. This is part of the key under which their files are cached.
         self.reading = uuid.uuid4()
 
 
@@ -72,9 +73,9 @@ class Composed:
 class _Layers:
     """What the files of one defaults list hold."""
 
-    group_defaults: Keys = field(default_factory=dict)
-    shared: Keys = field(default_factory=dict)
-    own: Keys = field(default_factory=dict)
+    group_defaults: Keys = field(default_factory=dict)  # of shipped groups; only interpolations read them here
+    shared: Keys = field(default_factory=dict)  # the other defaults, and each group's name
+    own: Keys = field(default_factory=dict)  # from the user's group files and the experiment file
     hydra: Keys = field(default_factory=dict)
     chosen: dict[str, str] = field(default_factory=dict)  # each group's file
     asked: set[str] = field(default_factory=set)  # the groups that the user's files choose from
@@ -151,7 +152,10 @@ def hydra_errors() -> Iterator[None]:
 
 @lru_cache(maxsize=8)
 def _repository(config_dirs: ConfigDirs, reading: uuid.UUID | None) -> CachingConfigRepository:
-    """Hydra's view of the folders. A file of the user's wins over a shipped one of the same name."""
+    """Hydra's view of the folders. A file of the user's wins over a shipped one of the same name.
+
+    `reading` serves only as a key of the cache: see `ConfigDirs`.
+    """
     search_path = create_config_search_path(str(CONF))
     for folder in config_dirs:
         search_path.prepend("user", f"file://{folder}")

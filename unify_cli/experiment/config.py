@@ -108,15 +108,15 @@ def resolve(keys: Mapping[str, Any], config_dirs: Sequence[Path] = (), trainer: 
     return _on_top_of(default | kept, keys, config_dirs, fixed=("mode", "model"))
 
 
-def resolve_saved(saved: Saved, changes: Mapping[str, Any], config_dirs: Sequence[Path] = ()) -> Config:
-    """A saved policy's config, with changes to what it meets. What it was trained with cannot change."""
+def resolve_saved(saved: Saved, changes: Mapping[str, Any], config_dirs: Sequence[Path]) -> Config:
+    """A saved policy's config with these changes, such as other data. The keys of its training cannot change."""
     config = _on_top_of(flatten(saved.config), flatten(changes), config_dirs, FIXED_IN_TRAINING)
-    # Lists that were only defaults stay defaults, so `baselines` is given only if it is given now.
+    # Baselines that are given must all apply, which those of the earlier run may no longer do.
     earlier = {key: value for key, value in saved.request.items() if key != "baselines"}
     return replace(config, given=earlier | config.given)
 
 
-def use_case_of(saved: Saved, config_dirs: Sequence[Path] = ()) -> UseCase:
+def use_case_of(saved: Saved, config_dirs: Sequence[Path]) -> UseCase:
     """The use case that a policy was trained on."""
     name = saved.config["use_case"]["name"]
     if name is None:

@@ -69,8 +69,8 @@ def _test_scores(results: Results, history: History, limits: Limits, count: int)
     parts = [results.instances[:count]] if is_shared else [results.instances[row] for row in range(count)]
     scores: list[dict[str, float]] = []
     for index in range(len(results.tables["learning_curve"])):
-        latest = [checkpoint for t in history.trainings.values() for checkpoint in t.checkpoints[index : index + 1]]
-        if scores and not any(checkpoint.kept for checkpoint in latest):
+        latest = [point for each in history.trainings.values() for point in each.checkpoints[index : index + 1]]
+        if scores and not any(point.kept for point in latest):
             scores.append(scores[-1])
             continue
         policy = history.best_until(index)

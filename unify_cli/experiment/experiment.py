@@ -91,7 +91,7 @@ class Experiment:
             raise InputError("start_from needs a learned mode, with one policy for all instances.")
         if self.run.tensorboard and find_spec("tensorboard") is None:
             raise InputError('tensorboard needs its package. Install it with `pip install "unify-cli[tensorboard]"`.')
-        self.baselines  # noqa: B018
+        self.baselines  # noqa: B018 (making them refuses one that was listed and does not apply)
         return self
 
     @property
@@ -133,6 +133,7 @@ class Experiment:
         trainer, stage = self.trainer, self.problem.guided
         if trainer is None or stage.general is not None or "trainer.steps" in self.config.given:
             return None
+        # Rounded to one digit, so that the timing's noise seldom changes the run.
         affordable = int(float(f"{REBUILT_SECONDS / stage.seconds_to_rebuild():.1g}"))
         is_default = trainer.steps == defaults_from_files(type(trainer)).get("steps")
         return max(affordable, FEWEST_STEPS) if is_default and affordable < trainer.steps else None

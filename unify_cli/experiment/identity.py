@@ -27,7 +27,7 @@ from unify_cli.experiment.keys import flatten, group_of
 from unify_cli.locations import PACKAGE
 from unify_cli.problem import Problem
 
-TOLD_OTHERWISE = ("stage", "cost", "data", "notes")  # fields of a Problem
+TOLD_OTHERWISE = ("stage", "cost", "data", "notes")  # fields of a Problem that are hashed apart, or not at all
 LIBRARIES = [PACKAGE, *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib"))]
 
 

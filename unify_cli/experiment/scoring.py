@@ -28,7 +28,7 @@ def score(
     experiment: Experiment,
     identity: Identity | None,
     saved: Saved,
-    history: History | None = None,
+    history: History | None,
     show: bool = False,
     others: Mapping[str, Policy] | None = None,
 ) -> Results:

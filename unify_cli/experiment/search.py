@@ -58,9 +58,9 @@ class Search:
     space: Space
     folder: Path
     task: str  # the hash that every trial must have, so that their costs can be compared
-    seed: int = 0
-    prune: bool = True
-    config_dirs: Sequence[Path] = field(default_factory=tuple)
+    seed: int
+    prune: bool
+    config_dirs: Sequence[Path]
     call: uuid.UUID = field(default_factory=uuid.uuid4)  # tells this call's problems from an earlier one's
 
     def study(self, draw: int = 0) -> optuna.Study:

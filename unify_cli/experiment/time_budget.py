@@ -15,7 +15,7 @@ from unify_cli.optimization.model import Decision, StageModel
 from unify_cli.simulation import Decide, Policy, Rollout
 
 LADDER = (2, 5, 10, 20, 30, 50, 100, 200, 300, 500, 1000, 2000, 5000)  # instances, or runs of them
-OVERRUN = 2.0  # times the budget: there a step of the ladder that was misjudged is given up
+OVERRUN = 2.0  # times the budget: a step of the ladder that is still running by then is given up
 
 
 class _OutOfTime(Exception):

@@ -28,7 +28,7 @@ class UseCase:
     """A use case's name and functions. A saved run holds only the name, so that opening one cannot point at code."""
 
     name: str
-    functions: Mapping[str, str]  # by role: build, and optionally decide and rebuild
+    functions: Mapping[str, str]  # by role: build, and optionally rebuild, decide and size
     config_dirs: Sequence[Path]
 
     @property

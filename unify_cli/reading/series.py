@@ -4,7 +4,7 @@ Rows come in two kinds. Most files have a row for each interval, and a missing r
 whenever the value changes, and the value holds until the next row.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -30,8 +30,7 @@ class Series:
     offset: Array  # of the stamps from UTC, in minutes
     values: Array  # [intervals, columns]
     repairs: list[str]
-    rows: Array = field(default_factory=lambda: np.zeros(0, int))  # each interval's row of the table
-    form: Stamps = field(default_factory=Stamps)  # how the file turned out to be written
+    form: Stamps  # how the file turned out to be written
 
     def averaged(self, values: Array, edges: Array) -> Array:
         """The mean of `values` between each two edges; NaN where nothing was measured."""
@@ -52,7 +51,7 @@ class Series:
 
     def only(self, kept: Array) -> "Series":
         """The series with only these intervals."""
-        parts = {name: getattr(self, name)[kept] for name in ("start", "length", "offset", "values", "rows")}
+        parts = {name: getattr(self, name)[kept] for name in ("start", "length", "offset", "values")}
         return replace(self, **parts)
 
 
@@ -88,7 +87,7 @@ def read_parts(
         end = start[exists].max() + (0 if are_changes else LONGEST_STEP)
         until_next = np.diff(start[order], append=end)
         lengths = until_next if are_changes else np.minimum(length[order], until_next)
-        every_series.append(Series(start[order], lengths, offset[order], values[order], repairs, order, found))
+        every_series.append(Series(start[order], lengths, offset[order], values[order], repairs, found))
     return every_series
 
 
@@ -113,7 +112,7 @@ def read_issued(
     order = np.lexsort((issued, start))
     order = order[exists[order]]
     found = Stamps(decimal=table.proved_decimal, day_first=times.wall.day_first, stamps=times.side)
-    return Series(start[order], length[order], offset[order], values[order], [], order, found), issued[order]
+    return Series(start[order], length[order], offset[order], values[order], [], found), issued[order]
 
 
 def _placed(table: Table, times: Times, values: Array, are_changes: bool, parts: Array) -> tuple[Array, Array, Array]:

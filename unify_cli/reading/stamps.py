@@ -84,7 +84,7 @@ def is_numbered_stamp(text: str) -> bool:
     return any(low < float(text.replace(",", ".")) < high for low, high, *_ in _NUMBERED)
 
 
-def parse_stamps(texts: list[str], day_first: bool | None, usual_day_first: bool | None = None) -> WallClock:
+def parse_stamps(texts: list[str], day_first: bool | None, usual_day_first: bool | None) -> WallClock:
     """Read a column of stamps. `usual_day_first` is taken only where the dates read both ways."""
     if is_numbered_stamp(texts[0]):
         return _from_numbers(texts)

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,9 +38,9 @@ class Table:
     """The cells below a header, as text.
 
     `is_wanted` says which simplified names the reader is looking for, which helps to find the header. `prefix` is the
-    group of the format's keys, and `sheet_key` the sheet's if it has another, for messages. A `growing` file is a
-    logger's, which nobody is there to mend: its torn rows are left out, and stray text among its numbers counts as
-    missing.
+    group under which messages name the format's keys, and `sheet_key` the key for the sheet if it is not in that group.
+    A `growing` file is a logger's, which nobody is there to mend: its torn rows are left out, and stray text among its
+    numbers counts as missing.
     """
 
     simplified = staticmethod(header.simplified)
@@ -280,18 +280,13 @@ class Table:
             return width - 1  # the header ends in a remark, such as the name of a price zone
         if lengths == {width}:
             return width
-        for row in _misfits(body, width):
-            raise InputError(
-                f"{self.path}, line {row.line}: it has {len(row.cells)} cells, and the header on line {heading.line} "
-                f"has {width}. If the header is on another line, set {self.prefix}.header_row."
-            )
+        for row in body:
+            if len(row.cells) < width or "".join(row.cells[width:]).strip():
+                raise InputError(
+                    f"{self.path}, line {row.line}: it has {len(row.cells)} cells, and the header on line "
+                    f"{heading.line} has {width}. If the header is on another line, set {self.prefix}.header_row."
+                )
         return width
-
-
-def _misfits(rows: list[Row], width: int) -> Iterator[Row]:
-    for row in rows:
-        if len(row.cells) < width or "".join(row.cells[width:]).strip():
-            yield row
 
 
 def _excerpt(path: Path, rows: list[Row]) -> str:

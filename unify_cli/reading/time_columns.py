@@ -64,7 +64,7 @@ class Times:
     stated_zone: str | None  # the same, if the header or `stamp_timezone` gave it
 
 
-def read_times(table: Table, form: Stamps, usual: Stamps, skip: Sequence[int] = ()) -> Times:
+def read_times(table: Table, form: Stamps, usual: Stamps, skip: Sequence[int]) -> Times:
     """Keys come first, then what the file says, and then `usual`. The columns in `skip` hold something else."""
     columns, has_both_ends = _time_columns(table, form, skip)
     numbered = len(columns) == 2 and _is_whole(table.cells[:SAMPLE, columns[1]])
@@ -159,6 +159,7 @@ def _time_columns(table: Table, form: Stamps, skip: Sequence[int]) -> tuple[list
 
 
 def _preferred(table: Table, columns: list[int]) -> list[int]:
+    """Of several columns of times, one named `timestamp`, or else those that start an interval, or else all."""
     plain = [index for index in columns if table.keys[index] == "timestamp"]
     starts = [index for index in columns if words_in(table.names[index]) & START_WORDS]
     return plain or starts or columns

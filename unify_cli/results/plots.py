@@ -94,7 +94,7 @@ def _style() -> Iterator[None]:
 
 
 def log_scale(axes: Any, which: str) -> None:
-    """With plain numbers as labels, since mathematical text is off."""
+    """Make the axis "x" or "y" logarithmic, with plain numbers as labels, since mathematical text is off."""
     from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
     getattr(axes, f"set_{which}scale")("log")
@@ -138,7 +138,7 @@ def draw_stand_in(x: Any, virtual: Any, outcome: Any, method: str, name: str, x_
 
 
 def cost_by_method(results: Any) -> Any:
-    """Against the oracle on the same instances, so that methods scored on fewer of them compare fairly."""
+    """Each method's mean cost above the oracle's on the same instances, so that those scored on fewer compare too."""
     has_oracle = "oracle" in results.rollouts
     means, labels = [], []
     for method in results.shown:

@@ -87,7 +87,7 @@ class Paired:
         return f"{winner} is ahead of {loser} {lead}, but these instances cannot tell the two apart ({span})."
 
 
-def paired(costs: Sequence[pd.DataFrame], method: str, baseline: str, blocks: Array | None = None) -> Paired:
+def paired(costs: Sequence[pd.DataFrame], method: str, baseline: str, blocks: Array) -> Paired:
     """The comparison in the `costs` tables of one run, or of several seeds, over which each instance is averaged.
 
     It covers the first instances that both methods were scored on, and uses expected costs where they are known.

@@ -48,7 +48,7 @@ def _without_noise(column: pd.Series) -> pd.Series:
     return rounded.mask(size < (1e-9 * size.max() if is_tiny else 1e-11), 0.0)
 
 
-def shown(value: Any, column: str = "", like: float | None = None) -> str:
+def shown(value: Any, column: str, like: float | None) -> str:
     """A value as people read it. `like` is a number whose decimals this one shares."""
     if pd.isna(value):
         return ""

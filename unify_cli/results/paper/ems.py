@@ -1,4 +1,4 @@
-"""Figs. 4, 6 and 7 and Table 8. Each has a function for its data, and a figure one that draws it."""
+"""Figs. 4, 6 and 7 and Table 8. Each has a function for its data, and each figure another that draws it."""
 
 from typing import Any
 
@@ -70,9 +70,9 @@ def curves(modes: tuple[str, ...], with_tuning: bool, sources: Sources) -> pd.Da
 def draw_curves(data: pd.DataFrame) -> Any:
     """Figures 6 and 7: the test cost as training goes on."""
     fails = "pure-rl" in set(data["method"])
-    layout = {"height_ratios": [2, 1]} if fails else {}
+    height_ratios, height = ([2, 1], 4.9) if fails else ([1], 3.6)
     figure, panels = new_figure(
-        1 + fails, 3.6 + 1.3 * fails, 7.4, 2, squeeze=False, sharex="col", sharey="row", **layout
+        len(height_ratios), height, 7.4, 2, squeeze=False, sharex="col", sharey="row", height_ratios=height_ratios
     )
     for column, (settings, title) in enumerate(SETTINGS.items()):
         axes, shown = panels[0, column], data[data["settings"] == settings]
@@ -134,7 +134,8 @@ def _measures(sources: Sources, group: str) -> dict[str, tuple[str, str, str]]:
         own = costs[(costs["method"] == method) & ((costs["run"] == 0) | (method != "tuning"))]
         epoch = (ends["seconds"] / np.maximum(ends["steps"], 1) * EPOCH)[ends["mode"] == method]
         decision = summary[summary["method"] == method]["decide_ms"].drop_duplicates()
-        failed = f" ({own['cost'].isna().mean():.0%} failed)" * bool(own["cost"].isna().any())
+        failure_rate = own["cost"].isna().mean()
+        failed = f" ({failure_rate:.0%} failed)" if failure_rate > 0 else ""
         gap = (spread(own["gap"].mean(), own["gap"].std(), 4) + failed).strip()
         measures[method] = (gap, spread(epoch.mean(), epoch.std(), 3), spread(decision.mean(), decision.std(), 2))
     return measures

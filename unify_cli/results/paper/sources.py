@@ -14,7 +14,6 @@ NAMES = {
     "safety-layer": "Safety layer",
     "pure-rl": "Pure RL",
     "tuning": "TUNING",
-    "oracle": "Oracle",
     "myopic": "Myopic",
     "pto": "PTO",
     "saa": "SAA",

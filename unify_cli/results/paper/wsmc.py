@@ -1,4 +1,4 @@
-"""Figs. 5 and 8 to 11 and Table 9. Each has a function for its data, and a figure one that draws it."""
+"""Figs. 5 and 8 to 11 and Table 9. Each has a function for its data, and each figure another that draws it."""
 
 from typing import Any
 

@@ -20,7 +20,7 @@ from unify_cli import (
     View,
     rollout,
 )
-from unify_cli.use_cases.wsmc.distributions import LEAST_RATE, Table, fit_dispersion, tabulate
+from unify_cli.use_cases.wsmc.distributions import LEAST_RATE, Law, fit_dispersion, tabulate
 from unify_cli.use_cases.wsmc.sets import Sets
 
 MOST_LEVELS = 400  # of a fitted law, so that demands in the millions take no longer than small ones
@@ -44,13 +44,13 @@ class OnLaw(Policy):
         """The mean demands, [instances, products]."""
         raise NotImplementedError
 
-    def table(self, rate: Array) -> Table:
+    def law(self, rate: Array) -> Law:
         """The law of one instance."""
         raise NotImplementedError
 
     def start(self, model: StageModel, instances: Instances) -> Decide:
         def plan(rate: Array) -> Decision:
-            demand, chances = self.table(rate)
+            demand, chances = self.law(rate)
             return self.two_stage.solve({"demand": demand}, np.where(chances > self.least_chance, chances, 0.0))
 
         return lambda view: Decision.join([plan(rate) for rate in self.rates(instances[view.rows])])
@@ -71,7 +71,7 @@ class Floor(OnLaw):
     def rates(self, instances: Instances) -> Array:
         return instances.outcome["rate"][:, 0]
 
-    def table(self, rate: Array) -> Table:
+    def law(self, rate: Array) -> Law:
         return tabulate(rate, self.dispersion)
 
 
@@ -85,7 +85,7 @@ class FittedPoisson(OnLaw):
     def rates(self, instances: Instances) -> Array:
         return self.problem.forecaster.mean(self.fitted, instances, ["demand"])["demand"][:, 0]
 
-    def table(self, rate: Array) -> Table:
+    def law(self, rate: Array) -> Law:
         return tabulate(rate, most_levels=MOST_LEVELS)
 
 
@@ -108,7 +108,7 @@ class FittedNegativeBinomial(FittedPoisson):
     def rates(self, instances: Instances) -> Array:
         return self._rates(instances)
 
-    def table(self, rate: Array) -> Table:
+    def law(self, rate: Array) -> Law:
         return tabulate(rate, self.dispersion, MOST_LEVELS)
 
 

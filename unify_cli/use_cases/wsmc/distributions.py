@@ -15,14 +15,14 @@ LEAST_DISPERSION = 1e-6  # beside products that have some; below it the negative
 REWEIGHTINGS = 3
 
 
-class Table(NamedTuple):
+class Law(NamedTuple):
     """The demands that can occur and their chances, both [levels, products]."""
 
     demand: Array
     chances: Array
 
 
-def tabulate(rate: Array, dispersion: Array | float = 0.0, most_levels: float = np.inf) -> Table:
+def tabulate(rate: Array, dispersion: Array | float = 0.0, most_levels: float = np.inf) -> Law:
     """Each product's law, up to where its tail is negligible. Past `most_levels`, only every so many is listed."""
     from scipy.special import gammaln  # slow to import
 
@@ -39,7 +39,7 @@ def tabulate(rate: Array, dispersion: Array | float = 0.0, most_levels: float = 
     else:
         logs = demand * np.log(rate) - gammaln(demand + 1)
     weights = np.exp(logs - logs.max(axis=0))
-    return Table(demand, weights / weights.sum(axis=0))
+    return Law(demand, weights / weights.sum(axis=0))
 
 
 def fit_dispersion(rate: Array, demand: Array) -> Array:

@@ -33,7 +33,7 @@ class CsvData(HistoryData, FeatureFormat):
 
 def read_history(data: CsvData) -> History:
     """The past periods, with the sets that can meet their demand."""
-    # `header_row` and `sheet` describe the history.
+    # `header_row` and `sheet` describe only the history, so the sets are read without them.
     sets = read_sets(data.sets, TableFormat(encoding=data.encoding, decimal=data.decimal, sheet=data.sets_sheet))
     if not np.isnan(sets.penalty).any() and (
         data.penalty or data.penalty_factor != HistoryData.default().penalty_factor

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from unify_cli import Array, Results, colour, draw_stand_in, log_scale, new_figure
-from unify_cli.use_cases.wsmc.distributions import Table, tabulate
+from unify_cli.use_cases.wsmc.distributions import Law, tabulate
 from unify_cli.use_cases.wsmc.history import History
 from unify_cli.use_cases.wsmc.sets import Sets
 
@@ -25,7 +25,7 @@ def add(history: History, results: Results) -> None:
         _add_virtual_demand(history, results)
 
 
-def expected_costs(sets: Sets, units: Array, law: Table) -> Array:
+def expected_costs(sets: Sets, units: Array, law: Law) -> Array:
     """The exact expected cost of each plan in `units`, [plans, sets], for one instance."""
     made = units @ sets.useful_covers.T
     shortage = np.maximum(law.demand[:, None] - made, 0)  # [levels, plans, products]

@@ -29,11 +29,12 @@ class Sets:
     products: list[str] | None = None  # where the file names them
 
     def with_penalties(self, factor: float, penalty: float | None) -> "Sets":
-        """Stated in the file, or else `penalty`, or else `factor` times the dearest set that covers the product."""
+        """Fill in the penalties that are not stated: `penalty`, or else `factor` times the product's dearest set."""
         covered = np.diff(self.covers.indptr) > 0
         dearest = np.where(covered, ((self.covers > 0) * self.cost).max(axis=1).toarray(), np.nan)
         self.penalty = np.where(np.isnan(self.penalty), factor * dearest if penalty is None else penalty, self.penalty)
-        for index in np.isnan(self.penalty).nonzero()[0][:1]:
+        if np.isnan(self.penalty).any():
+            index = int(np.isnan(self.penalty).argmax())
             raise InputError(
                 f"No set covers product {self.products[index] if self.products else index + 1}, so it must be bought. "
                 "State its penalty in the sets file, or set data.penalty."
@@ -54,7 +55,7 @@ class Sets:
         return sparse.csr_array(self.covers[:, self.useful])
 
     def stage(self, demand: Array) -> Stage:
-        """The paper's flags are left out: with or without them, the optimum is the same."""
+        """The model for this demand. The paper's flag variables are left out, as the optimum is the same without."""
         model, covers = pulp.LpProblem("wsmc"), self.useful_covers
         units = [model.add_variable(f"set_{index + 1}", 0, None, "Integer") for index in self.useful]
         bought = [model.add_variable(f"bought_{index + 1}", 0) for index in range(len(demand))]
