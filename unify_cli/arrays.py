@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,8 @@ class Layout:
             self.size = self.slices[name].stop
 
     def pack(self, arrays: Mapping[str, Array], batch: int) -> Array:
-        """Batch-first arrays as [batch, size], stored by column because the solver works that way."""
-        flat = np.empty((self.size, batch)).T
+        """Batch-first arrays as [batch, size]. An array with one row is repeated."""
+        flat = np.empty((self.size, batch)).T  # stored by column, for callers that put the batch last
         for name, place in self.slices.items():
             flat[:, place] = arrays[name].reshape(len(arrays[name]), -1)
         return flat
@@ -35,11 +35,13 @@ class Layout:
         lead = flat.shape[:-1]
         return {name: flat[..., at].reshape(lead + self.shapes[name]) for name, at in self.slices.items()}
 
-    def indices(self, names: Any) -> Array:
+    def indices(self, names: Iterable[str]) -> Array:
+        """The places of these arrays' entries, in the order of the names."""
         return np.array([i for name in names for i in range(self.size)[self.slices[name]]], dtype=int)
 
 
 def take(arrays: Mapping[str, Array], index: Any) -> Arrays:
+    """The same rows of each array."""
     return {name: values[index] for name, values in arrays.items()}
 
 

@@ -66,7 +66,7 @@ class FinalBounds:
         self.reach = Reach(block, self.directions, low, high, Limits.default())
         self.lowest = np.minimum(self.directions * low, self.directions * high).sum(axis=1)  # within the range
         self.width = np.maximum(abs(self.directions) @ (high - low), 1e-9)
-        self.open = self.lowest - FAR * self.width
+        self.open = self.lowest - FAR * self.width  # limits that restrict nothing
         self.final = self.open.copy()
         self.final[: len(final.constants)] = final.constants  # their directions come first
 
@@ -117,10 +117,10 @@ class FinalBounds:
         if not len(lanes):
             return limits
         given = take(inputs, lanes) | {LIMITS: limits[lanes]}
-        missed = np.zeros_like(given[LIMITS])
+        shortfall = np.zeros_like(given[LIMITS])
         for extremes in self._extremes:
-            missed = np.maximum(missed, self.reach.shortfalls(given | extremes))
-        limits[lanes] -= missed + ROUNDING * self.width * (missed > 0)
+            shortfall = np.maximum(shortfall, self.reach.shortfalls(given | extremes))
+        limits[lanes] -= shortfall + ROUNDING * self.width * (shortfall > 0)
         return np.maximum(limits, self.open)
 
     def missed(self, view: View, state: Arrays) -> Array:

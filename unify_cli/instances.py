@@ -69,6 +69,7 @@ class Instances:
         return part
 
     def replacing(self, **attributes: Any) -> "Instances":
+        """A copy with these attributes changed. They are not checked."""
         changed = copy.copy(self)
         vars(changed).update(attributes)
         return changed
@@ -88,6 +89,7 @@ class Instances:
         return np.split(np.arange(len(self)), (~self.follows).nonzero()[0][1:])
 
     def every_step(self) -> tuple[Array, Array]:
+        """The row and the step of each step that is not padding, in order."""
         rows, steps = (np.arange(self.horizon) < self.lengths[:, None]).nonzero()
         return rows, steps
 
@@ -116,6 +118,7 @@ def _checked(name: str, values: Any, steps: int | Array | None) -> Array:
 
 
 def at_step(values: Array, rows: Array, step: Array) -> Array:
+    """Each row's value at its own step. An array with one step holds throughout."""
     return values[rows, step if values.shape[1] > 1 else 0 * step]
 
 
@@ -202,7 +205,8 @@ class View:
     def recent(self, name: str, count: int) -> Array:
         """The last `count` values that have been seen, newest first, as [batch, count, ...].
 
-        The first step stands in for earlier ones. An unseen outcome's end at the step before, and are 0 before that.
+        The first step stands in for earlier ones. For an unseen outcome, the newest value is that of the step before,
+        and steps before the first count as 0.
         """
         if name in self._past:
             steps = self.step[:, None] - 1 - np.arange(count)

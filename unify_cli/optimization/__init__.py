@@ -1,1 +1,1 @@
-"""PuLP to arrays, HiGHS, batches and chained stages. Knows no use case and no learning."""
+"""The stage's compiler and solvers, and models of several steps or scenarios. Knows no use case and no learning."""

@@ -78,9 +78,8 @@ class Chain:
         own, other, place = self.block.program.structure.products.T
         if len(place):
             matrix = self.structure.matrix.copy()
-            entries = matrix.data[-2 * self.futures * self.slots * len(place) :].reshape(
-                self.futures, self.slots, -1, 2
-            )
+            count = 2 * self.futures * self.slots * len(place)  # each row holds w and x, in the order of their columns
+            entries = matrix.data[-count:].reshape(self.futures, self.slots, -1, 2)
             entries[:, used[:, None], np.arange(len(place)), (own < other).astype(int)] = -points[..., place]
             self.structure = replace(self.structure, matrix=matrix)
 

@@ -40,6 +40,7 @@ class CompiledStage:
     `general` is that program in any case, and solves any batch. `program` is the same one if it is also *simple*: no
     input is a coefficient, and only known and revealed inputs are multiplied, rounded or branched on. Methods that
     read off a program's slopes can then treat it as affine in the states, the virtual parameters and what is hidden.
+    Where either is None, `reason` says why.
     """
 
     def __init__(

@@ -13,7 +13,7 @@ from unify_cli.optimization.program import Matrix
 from unify_cli.optimization.scaling import cost_unit, largest_bound
 from unify_cli.settings import NonNegative, Positive, Settings
 
-Model = highspy.HighsModelStatus
+ModelStatus = highspy.HighsModelStatus
 
 FEASIBILITY = 1e-6  # how far a solution may break a bound or a row
 LARGEST_PRECISE = 2.0**23  # past this, rounding errors can pass HiGHS's tolerance
@@ -34,10 +34,10 @@ class Status:
 
 
 STATUSES = {
-    Model.kOptimal: Status.OPTIMAL,
-    Model.kModelEmpty: Status.OPTIMAL,
-    Model.kInfeasible: Status.INFEASIBLE,
-    Model.kUnbounded: Status.UNBOUNDED,
+    ModelStatus.kOptimal: Status.OPTIMAL,
+    ModelStatus.kModelEmpty: Status.OPTIMAL,
+    ModelStatus.kInfeasible: Status.INFEASIBLE,
+    ModelStatus.kUnbounded: Status.UNBOUNDED,
 }
 
 
@@ -89,16 +89,18 @@ class Highs:
         # HiGHS's tolerances are absolute, so it gets each problem in units that suit them.
         self._cost_unit, size = cost_unit(cost), largest_bound(lower, upper)
         usual_unit = min(size, 1.0)
+        # Until one finds the optimum: from the last basis, then afresh, then with huge bounds scaled down.
         attempts = [(usual_unit, True)] if cold or self.highs is None else [(usual_unit, False), (usual_unit, True)]
         if size > LARGEST_PRECISE:
             attempts.append((size / LARGEST_PRECISE, True))
-        for self._bound_unit, afresh in attempts:
-            self._send(cost / self._cost_unit, lower / self._bound_unit, upper / self._bound_unit)
+        for bound_unit, afresh in attempts:
+            self._bound_unit = bound_unit  # `add_rows` needs it too
+            self._send(cost / self._cost_unit, lower / bound_unit, upper / bound_unit)
             if afresh:  # not loaded anew, which would lose appended rows
                 self.highs.clearSolver()
             status = STATUSES.get(run(self.highs), Status.UNSOLVED)
             if status == Status.OPTIMAL:
-                return status, np.array(self.highs.getSolution().col_value) * self._bound_unit
+                return status, np.array(self.highs.getSolution().col_value) * bound_unit
         return status, np.zeros(self.columns)
 
     def _quadratic(self, cost: Array, lower: Array, upper: Array) -> tuple[int, Array]:
@@ -115,11 +117,11 @@ class Highs:
                 break
         return status, np.array(highs.getSolution().col_value) if status == Status.OPTIMAL else np.zeros(self.columns)
 
-    def solve_each(self, cost: Array, lower: Array, upper: Array, cold: bool = False) -> Solution:
+    def solve_each(self, cost: Array, lower: Array, upper: Array) -> Solution:
         """One problem for each column of the arguments."""
         solution = Solution.empty(self.columns, cost.shape[1])
         for i in range(cost.shape[1]):
-            solution.status[i], solution.x[:, i] = self.solve(cost[:, i], lower[:, i], upper[:, i], cold)
+            solution.status[i], solution.x[:, i] = self.solve(cost[:, i], lower[:, i], upper[:, i])
         return solution
 
     def change_entries(self, values: Array) -> None:
@@ -207,7 +209,7 @@ def load(matrix: Matrix, cost: Array, lower: Array, upper: Array, integer: Any, 
 def run(highs: Any) -> Any:
     """Solve the loaded model, and return HiGHS's own status."""
     failed = highs.run() == highspy.HighsStatus.kError
-    if failed and highs.getModelStatus() == Model.kNotset:
+    if failed and highs.getModelStatus() == ModelStatus.kNotset:
         # The user's own HiGHS has started this thread's workers, and another number of them is refused. Use those.
         highs.setOptionValue("threads", 0)
         highs.run()

@@ -76,6 +76,7 @@ def _with_exact_integers(
         if whole is not None and cost @ whole < best_cost:
             best.x[:, 0], best_cost = whole, float(cost @ whole)
             best.status[0] = status
+        # How far rounding each integer that is not yet fixed would move the rows.
         leak = abs(x - np.rint(x)) * integer * abs(matrix).sum(axis=0) * (low < high)[: len(x)]
         if (whole is not None and cost @ whole <= cost @ x + 1e-7 * abs(cost) @ abs(x)) or not leak.any():
             bound = min(bound, least if whole is not None else -np.inf)

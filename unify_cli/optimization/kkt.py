@@ -73,8 +73,7 @@ class Kkt:
         """`points` are the scenarios' inputs, [scenarios, steps, size], with zero virtual parameters."""
         scenarios, steps = points.shape[:2]
         chain = Chain(self.block, futures=scenarios, slots=steps)
-        chain.load(points, state, self.block.worth)
-        numbers = self.block.numbers(points)  # each stage's costs and bounds
+        numbers = chain.load(points, state, self.block.worth)  # each stage's costs and bounds
         conditions = self._conditions(points, numbers, state)
         # Multipliers, and with them q and v, are measured in a unit that suits the solver.
         scale = DUAL_RANGE / (conditions.largest_multiplier.max() or 1.0)

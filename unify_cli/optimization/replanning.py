@@ -16,7 +16,7 @@ from scipy import sparse
 from unify_cli.arrays import Array, Arrays, Layout
 from unify_cli.optimization.block import Block
 from unify_cli.optimization.chain import Chain
-from unify_cli.optimization.exclusive import branch, solve_lazily, violated
+from unify_cli.optimization.exclusive import branch, closed_sides, solve_lazily, violated
 from unify_cli.optimization.highs import Highs, Limits, Solution, Status, feasible
 from unify_cli.optimization.program import Structure
 
@@ -152,7 +152,7 @@ class _Ring:
             lower, upper = self.lower.copy(), self.upper.copy()
             whole = np.flatnonzero(self.integer)
             lower[whole] = upper[whole] = self.x[whole]
-            upper[self.pairs[np.arange(len(self.pairs)), self.x[self.pairs].argmin(axis=1)]] = 0.0
+            upper[closed_sides(self.x, self.pairs)] = 0.0
             self.highs.solve(chain.cost, lower, upper)
         links = chain.places.unpack(self.highs.duals()[: chain.places.size])["links"]
         return np.asarray(-links[:, (self.first + 1) % chain.slots].sum(axis=0))

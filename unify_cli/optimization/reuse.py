@@ -83,12 +83,8 @@ class Reuse:
                 done |= fits
             if done.any():
                 left = (~done).nonzero()[0]
-                waiting, cost, lower, upper = (
-                    waiting[left],
-                    cost.take(left, 1),
-                    lower.take(left, 1),
-                    upper.take(left, 1),
-                )
+                waiting = waiting[left]
+                cost, lower, upper = cost.take(left, 1), lower.take(left, 1), upper.take(left, 1)
         return solution
 
     def _learn(self, x: Array, lower: Array, upper: Array) -> bytes:

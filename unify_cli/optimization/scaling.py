@@ -41,7 +41,9 @@ def quantity_units(matrix: Matrix, integer: Array, lower: Array, upper: Array) -
     sizes = abs(np.concatenate([lower[is_continuous], upper[is_continuous]]))
     sizes = sizes[(sizes > ROUNDING) & (sizes < np.inf)]
     typical = np.quantile(sizes, 0.5, method="lower") if len(sizes) else 1.0
-    is_ordinary = ORDINARY[0] < typical < ORDINARY[1] or typical <= ORDINARY[0] < sizes.max() / 1e3
+    small, large = ORDINARY
+    is_tiny_beside_others = typical <= small < sizes.max() / 1e3  # scaling it up would make those too large
+    is_ordinary = small < typical < large or is_tiny_beside_others
     return np.where(is_continuous & (not is_ordinary), 2.0 ** round(math.log2(typical)), 1.0)
 
 

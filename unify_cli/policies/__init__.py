@@ -1,1 +1,1 @@
-"""One file per mode and baseline. Each is derived from the problem alone."""
+"""The modes, the baselines, the network and the saved policy. Each policy is derived from the problem alone."""

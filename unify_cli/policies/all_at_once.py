@@ -14,6 +14,8 @@ from unify_cli.simulation import Decide
 
 
 class AllAtOnce(Sequential):
+    """One action covers a whole instance, with a slot for each time of day."""
+
     name = "all-at-once"
 
     def __init__(self, problem: Problem, settings: ModelSettings, fitted: Arrays | None = None) -> None:

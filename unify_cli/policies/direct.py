@@ -34,6 +34,7 @@ class PureRl(Mode):
         super().__init__(problem, settings, fitted)
 
     def proposal(self, action: Array) -> Array:
+        """The flat controls, with actions from -1 to 1 spanning their ranges."""
         return self.low + (self.high - self.low) * (np.clip(action, -1, 1).astype(float) + 1) / 2
 
     def act(self, model: StageModel, view: View, action: Array) -> Decision:

@@ -44,8 +44,8 @@ class Entries:
         needs_forecast = problem.hidden and (self.phases is None or self.phases.has_uncertain_cost)
         self.items = self._count_items() if by_item and not needs_forecast else 0
         found = self._tenders() + self._states()
-        counts = np.bincount([entry.item + 1 for entry in found], minlength=self.items + 1)
-        if self.items and (counts[0] or np.ptp(counts[1:])):
+        of_no_item, *of_each_item = np.bincount([entry.item + 1 for entry in found], minlength=self.items + 1)
+        if self.items and (of_no_item or len(set(of_each_item)) > 1):
             self.items = 0  # the items are not alike after all
         self.all = sorted(found, key=lambda entry: entry.item) if self.items else found
         is_tender = np.array([entry.state is None for entry in self.all], bool)
@@ -60,7 +60,7 @@ class Entries:
         return np.array([layout.slices[f"{prefix}{entry.state}"].start + entry.index for entry in entries], int)
 
     def _states(self) -> list[Entry]:
-        """An entry that the solve cannot move needs no value."""
+        """The entries of the learnt states, but for those that the solve cannot move, which need no value."""
         entries = []
         for name in self.problem.learnt:
             low, high = (ends.ravel() for ends in self.problem.guided.ranges[name])

@@ -10,12 +10,13 @@ SIMPLE = {kind.name: kind for kind in (Myopic, Constant)}
 
 def fit_fallbacks(context: Context) -> list[Fallback]:
     """The neutral and the best constant policy. A problem with a stand-in has neither."""
+    if context.problem.stand_ins:
+        return []
     fallbacks = []
     for name, kind in SIMPLE.items():
-        if not context.problem.stand_ins:
-            policy = kind(context)
-            policy.fit()
-            fallbacks.append(Fallback(name, policy.fitted))
+        policy = kind(context)
+        policy.fit()
+        fallbacks.append(Fallback(name, policy.fitted))
     return fallbacks
 
 

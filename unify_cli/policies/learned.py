@@ -54,10 +54,6 @@ class Mode:
         scale = FeatureScale.fit(self.raw_features(view).reshape(len(view) * self.items, -1), self.settings)
         return {"feature_mean": np.tile(scale.mean, self.items), "feature_factor": np.tile(scale.factor, self.items)}
 
-    def ignore(self, features: Array) -> None:
-        """Hide these features from the network, which a trainer does not teach it to use."""
-        self.fitted["feature_factor"] = self.fitted["feature_factor"] * ~features
-
     def raw_features(self, view: View) -> Array:
         """The features in the problem's own units."""
         return self.read(self.problem.observe, view)
@@ -84,10 +80,6 @@ class Mode:
             )
         return FeatureScale(self.fitted["feature_mean"], self.fitted["feature_factor"])(raw)
 
-    def observe(self, view: View) -> Array:
-        """The network's input when an action is due."""
-        return self.features(view)
-
     def frame(self, view: View, features: Array | None = None) -> dict[str, tuple[Any, Any]]:
         """The centre and spread of each virtual parameter, where the mode has any. `features` replace the view's."""
         return {}
@@ -98,7 +90,7 @@ class Mode:
 
     def decider(self, model: StageModel, instances: Instances, network: Frozen) -> Decide:
         """The function that decides steps of these instances with this network."""
-        return lambda view: self.act(model, view, network(self.observe(view)))
+        return lambda view: self.act(model, view, network(self.features(view)))
 
 
 def everything_in_view(view: View) -> Array:

@@ -135,9 +135,8 @@ class RollingPlanner(Planner):
             inputs[LIMITS] = self.problem.final_bounds.in_hindsight(steps_left)[:, None]
         for name, now in self.problem.stage_inputs(view).items():
             if name not in view.state:
-                inputs[name] = np.broadcast_to(inputs.get(name, now[:, None, None]), shape + now.shape[1:]).astype(
-                    float
-                )
+                values = inputs.get(name, now[:, None, None])
+                inputs[name] = np.broadcast_to(values, shape + now.shape[1:]).astype(float)  # a copy, to write to
                 inputs[name][:, :, 0] = now[:, None]
         return self.block.points(inputs, shape)
 

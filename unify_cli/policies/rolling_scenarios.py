@@ -25,7 +25,7 @@ class ScenarioPlanner(RollingPlanner):
         self.whole_steps = whole_steps or None
 
     def fit(self) -> None:
-        """Fit the forecaster."""
+        """Fit the forecaster, and keep the size of the plans with it."""
         super().fit()
         self.fitted |= {"scenarios": np.array(self.scenarios), "whole_steps": np.array(self.whole_steps or 0)}
         self.notes = [f"{self.name} plans on {self.scenarios} scenarios."]

@@ -77,7 +77,9 @@ class Constant(Myopic):
     """
 
     name = "constant"
-    ROUNDS, MOST_INSTANCES, LONGEST_RUN = 3, 400, 7
+    ROUNDS = 3  # grids, each around the best of the one before
+    MOST_INSTANCES = 400  # on which each candidate is tried
+    LONGEST_RUN = 7  # instances; a longer run is cut for the search
     WORK = 2e7  # solves times the stage's variables and rows
     WIDEST = 5.0  # a value with no stated range is sought up to the sinh of this, times a typical cost
 
@@ -130,6 +132,7 @@ class Constant(Myopic):
                 self._close_in("value", -self.WIDEST, self.WIDEST, lambda grid: scale * np.sinh(grid))
 
     def _close_in(self, key: str, low: float, high: float, meaning: Callable[[Array], Array]) -> None:
+        """Set `fitted[key]` to the best `meaning` of a number between `low` and `high`."""
         episodes = self._affordable_solves() / (self.ROUNDS * self.problem.split.train.horizon)
         candidates = 21 if episodes >= 21 * 20 else 11
         problem, train = self._trial_problem(int(np.clip(episodes / candidates, 4, self.MOST_INSTANCES)))

@@ -2,14 +2,13 @@
 
 import copy
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from unify_cli.arrays import Array, Arrays, digest
 from unify_cli.forecast import outcome_range
 from unify_cli.optimization.highs import Status
-from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.optimization.model import Decision, StageModel, StageSolver
 from unify_cli.optimization.program import Program
 from unify_cli.optimization.stage import NEXT
 from unify_cli.optimization.unseen import EARLY, LEAST, MOST, TENDERS, Phases, with_controls_fixed
@@ -42,10 +41,11 @@ class StepSolver:
         self.problem, self.ranges, self.function, self.plain = problem, ranges, function, plain
         self.unseen = [name for name in problem.hidden if name not in problem.stand_ins]
         # A stage that is rebuilt does not show what an outcome reaches. Its controls are chosen for the forecast.
-        self.stage = (problem.plain if plain else problem.guided).general if self.unseen else None
-        self.is_guarded = self.stage is not None
-        self._hidden_places = self.stage.places(problem.hidden) if self.stage else np.zeros(0, int)
+        self.program = (problem.plain if plain else problem.guided).general if self.unseen else None
+        self.is_guarded = self.program is not None  # the controls leave a recourse at both ends of the outcomes' range
+        self._hidden_places = self.program.places(problem.hidden) if self.program else np.zeros(0, int)
         self.has_tenders = function is not None and function.entries.phases is not None
+        # What the programs depend on, so that a `StageModel` makes each solver only once.
         self._key = function and digest(function.edges, function.scale, function.entries.all, self.has_tenders)
         self._least_relaxed = np.inf
 
@@ -70,7 +70,7 @@ class StepSolver:
     def first(self, model: StageModel, inputs: Arrays, keep_basis: bool = False) -> tuple[Decision, Arrays]:
         """The solve that chooses the controls, and all that `first_solver` was given for it."""
         given = self._first_inputs(inputs)
-        decision: Decision = self.first_solver(model).solve(given, keep_basis)
+        decision = self.first_solver(model).solve(given, keep_basis)
         stuck = decision.status == Status.INFEASIBLE
         if self.is_guarded and stuck.any():
             # No controls suit both ends of the outcomes' range. They must then suit the forecast, at least.
@@ -84,8 +84,7 @@ class StepSolver:
         self, model: StageModel, inputs: Arrays, first: Decision, outcomes: Arrays, keep_basis: bool = False
     ) -> Decision:
         """The solve that chooses the recourse, once the hidden outcomes are known."""
-        decision: Decision = self.second_solver(model).solve(self.second_inputs(inputs, first, outcomes), keep_basis)
-        return decision
+        return self.second_solver(model).solve(self.second_inputs(inputs, first, outcomes), keep_basis)
 
     def within_range(self, name: str, forecast: Array) -> Array:
         """A forecast of a hidden outcome, kept to what that outcome can be."""
@@ -93,11 +92,11 @@ class StepSolver:
             return forecast
         return np.clip(forecast, self.ranges[LOW + name], self.ranges[HIGH + name])
 
-    def first_solver(self, model: StageModel) -> Any:
+    def first_solver(self, model: StageModel) -> StageSolver:
         """The solver behind `first`."""
         return model.derived(("first", self._key, self._least_relaxed, self.plain), self._first_program, self.plain)
 
-    def second_solver(self, model: StageModel) -> Any:
+    def second_solver(self, model: StageModel) -> StageSolver:
         """The solver behind `second`."""
         return model.derived(("second", self._key, self._least_relaxed, self.plain), self._second_program, self.plain)
 
@@ -123,10 +122,11 @@ class StepSolver:
 
     def _depending_on_hidden(self, inputs: Arrays) -> Array:
         """The hidden outcomes, and what the stage derives from them."""
-        assert self.stage is not None
-        return self.stage.points(inputs, checked=False)[:, self._hidden_places]
+        assert self.program is not None
+        return self.program.points(inputs, checked=False)[:, self._hidden_places]
 
     def _valuing(self, inputs: Arrays, places: Array) -> Arrays:
+        """The inputs with the values and shifts of these entries alone, as `with_values` takes them."""
         assert self.function is not None
         shift = inputs[SHIFT][:, places] if SHIFT in inputs else np.zeros((1, len(places)))
         return inputs | {VALUES: self.function.with_ends(inputs[VALUES])[:, places], SHIFT: shift}
@@ -151,8 +151,8 @@ class StepSolver:
         return with_controls_fixed(self._with_state_values(program), controls)
 
     def _prepared(self, program: Program) -> Program:
-        """With no virtual parameter, all that a stage minimises beside the learnt values is its real cost."""
-        if not self.problem.virtual:
+        """The stage with the objective and the integers that both solves use."""
+        if not self.problem.virtual:  # all that it minimises beside the learnt values is then its real cost
             program = replace(program, objective=program.cost[:-1])
         if self._least_relaxed == np.inf:
             return program

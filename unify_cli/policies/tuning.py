@@ -5,7 +5,6 @@ The MILP is stated in `optimization/kkt.py`.
 
 import numpy as np
 
-from unify_cli.arrays import Arrays
 from unify_cli.errors import Unsupported
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.block import Block
@@ -23,9 +22,9 @@ class Tuning(Planner):
     chunk = 1
     may_fail = True  # a time-out before any solution is a failed instance
 
-    def __init__(self, context: Context, fitted: Arrays | None = None) -> None:
+    def __init__(self, context: Context) -> None:
         self.settings = context.tuning or TuningSettings.default()
-        super().__init__(context, "tuning", self.settings.scenarios, fitted)
+        super().__init__(context, "tuning", self.settings.scenarios)
         problem, virtual = self.problem, list(self.problem.virtual)
         if problem.stand_ins:
             raise Unsupported(f"tuning serves virtual costs, and {problem.stand_ins[0]} stands in for an outcome.")

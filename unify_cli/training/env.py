@@ -86,7 +86,7 @@ class BatchEnv:
     def observe(self) -> Array:
         """The network's input on each lane."""
         if self._observations is None:
-            return self.mode.observe(self.view)
+            return self.mode.features(self.view)
         return self._observations[self.view.rows]
 
     def step(self, action: Array) -> tuple[Array, Array]:

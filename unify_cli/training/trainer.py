@@ -220,7 +220,7 @@ class Training:
         self.best = checkpoint
 
     def _built_in_network(self, sizes: list[int]) -> Network:
-        """The start, unless there is none or it was a simple policy, which has no weights to go on from."""
+        """The start's network, or a new one if there is no start or it was a simple policy with no weights to train."""
         if isinstance(self.start, Network) and self.start.vector().any():
             return self.start
         return Network.initial(sizes, self.rng, self.mode.settings.activation)
@@ -253,10 +253,6 @@ class Stop(Exception):
     """Raise this from a callback to end training early. The best policy so far is kept."""
 
 
-class Diverged(InputError):
-    """The weights are no longer finite."""
-
-
-def diverged() -> Diverged:
+def diverged() -> InputError:
     """The error to raise when training has diverged."""
-    return Diverged("Training diverged: the weights are no longer finite. Lower trainer.learning_rate.")
+    return InputError("Training diverged: the weights are no longer finite. Lower trainer.learning_rate.")

@@ -5,6 +5,7 @@ import numpy as np
 from unify_cli.arrays import Array, Arrays, Layout
 
 DRAWN = 2000
+BEYOND_RANGE = 8  # the last drawn points, in which revealed outcomes lie outside their range
 FEW_VALUES = 32  # an entry with no more than this in the data, such as a weekday, is verified at each of them
 
 
@@ -22,7 +23,7 @@ class Examples:
         # Drawn values often lie at the ends of their range, where thresholds show.
         share = np.clip(rng.uniform(-0.15, 1.15, (count, layout.size)), 0, 1)
         share[self.real : self.real + 2] = np.array([[0.0], [1.0]])
-        last = slice(count - 8, count)  # a forecast may pass the data, and must find its path compiled
+        last = slice(count - BEYOND_RANGE, count)  # a forecast may pass the data, and must find its path compiled
         share[last] = np.where(revealed, rng.choice([-0.5, 1.5], share[last].shape), share[last])
         self.points = low + (high - low) * share
         rounded = whole & ((rng.random((count, 1)) < 0.5) | known)
@@ -45,5 +46,5 @@ class Examples:
         for entry in np.flatnonzero(self.in_data)[: 4 * count] if self.real else ():
             first = np.unique(real[:, entry], return_index=True)[1]
             telling |= dict.fromkeys((first if len(first) <= FEW_VALUES else first[[0, -1]]).tolist())
-        drawn = range(self.real, min(self.real + count, len(self.points) - 8))
+        drawn = range(self.real, min(self.real + count, len(self.points) - BEYOND_RANGE))
         return [*drawn, *list(telling)[: 4 * count], *rng.permutation(self.real)[:count].tolist()]

@@ -69,6 +69,7 @@ class Hindsight(Trainer):
         """Value episodes and fit the network to them, round by round."""
         mode = training.mode
         assert isinstance(mode, Sequential) and mode.function is not None
+        # The samples are single steps, so the network is that of one step, in all-at-once mode too.
         module = training.new_module([mode.feature_size, *mode.settings.widths, mode.step_size])
         if mode.function.is_linear:  # the centres that the problem gives may be hard to beat
             training.keep_unless_worse(0, module)

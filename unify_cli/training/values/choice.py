@@ -59,5 +59,6 @@ def choose_relaxation(simulator: Simulator) -> tuple[float, Array]:
         return RELAXATIONS[0], (function.widths > 0).sum(axis=1) > 1
     moved = abs(np.array(nudged)[:, chosen] - seen[:, chosen, :, :-1]) / nudge
     is_fractional = abs(seen[:, chosen, :, :-1] - np.rint(seen[:, chosen, :, :-1])) > 1e-6
+    # An entry slides if a nudge of its edges moves it about as far. One that jumps stays, or goes much further.
     slides = ((moved > 0.01) & (moved < 100)).any(axis=(0, 1))
     return RELAXATIONS[chosen], slides | is_fractional.any(axis=(0, 1))

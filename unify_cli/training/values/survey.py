@@ -24,7 +24,9 @@ def survey(mode: Sequential, features: Array, position: Array, sizes: Array) -> 
     for place, entry in enumerate(function.entries.all):
         if not function.has_own_edges[place]:
             edges[place] = function.padded(_edges(entry, edges[place], position[:, place], function.segments))
-    factors = np.where(sizes > 0, SCALE_SHARE * sizes, 1.0).clip(1e-3, 1e3) if not function.is_linear else 1 + 0 * sizes
+    factors = np.where(sizes > 0, SCALE_SHARE * sizes, 1.0).clip(1e-3, 1e3)
+    if function.is_linear:  # the problem gives a centre or a spread, so the scales stay
+        factors = np.ones_like(sizes)
 
     # The features of the states were scaled for states from all over their range.
     rows = features.reshape(len(features) * mode.items, -1)
