@@ -48,7 +48,10 @@ class Instances:
         self.horizon = int(np.max(self.lengths, initial=1))
         self.names = np.array([str(name) for name in (range(count) if names is None else names)], dtype=str)
         self.clock = np.broadcast_to(np.arange(self.horizon) if clock is None else clock, (count, self.horizon))
-        self.position = position
+        self.position = None if position is None else np.asarray(position)
+        for what, values in (("names", self.names), ("position", self.position)):
+            if values is not None and values.shape != (count,):
+                raise InputError(f"{what} must have one entry for each of the {count} instances.")
         self.period = None if period is None else np.asarray(period, float)
         if self.period is not None and self.period.shape != (count, 2):
             raise InputError(f"period must give a beginning and an end for each of the {count} instances.")

@@ -227,3 +227,23 @@ def test_fresh_discrete_data_is_not_taken_for_the_training_data():
 
     unify_cli.train(problem(0), mode="pto").save("policy.npz")
     assert len(unify_cli.load("policy.npz", problem(1)).problem.split.test) == len(problem(1).split.test)
+
+
+def test_a_control_that_holds_an_input_has_no_range_of_its_own():
+    def stage(stock, need):
+        model = pulp.LpProblem("total")
+        order = model.add_variable("order", 0, 10)
+        model += order >= need
+        model += 1.0 * order
+        return Stage(model, {"total": order + stock}, next_state={"stock": stock + order - need})
+
+    data = Instances(outcome={"need": np.ones((8, 2))}, steps=2)
+    problem = unify_cli.Problem(stage, data, state={"stock": unify_cli.State(30.0, 0, 50)})
+    with pytest.raises(unify_cli.Unsupported, match="control_ranges"):
+        unify_cli.train(problem, mode="pure-rl")
+
+
+def test_names_and_positions_are_checked_against_the_number_of_instances():
+    assert Instances({"x": np.ones(3)}, position=[0, 1, 3])[1:].follows.tolist() == [False, False]
+    with pytest.raises(unify_cli.InputError, match="names must have one entry for each of the 5"):
+        Instances({"x": np.ones(5)}, names=["a", "b"])

@@ -134,6 +134,7 @@ FAULTS = {
     "data.pv.unit": csv().replace("pv_kw", "PV (W/m2)"),
     "may be in cents": csv(CLEAN.assign(price_per_mwh=25)).replace("price_per_mwh", "Price (gr/kWh)"),
     "running total": csv(CLEAN.assign(load_kw=CLEAN["load_kw"].cumsum().round(1))),
+    "only rises": csv(CLEAN.assign(load_kw=5000 + CLEAN.index // 12).rename(columns={"load_kw": "load_kwh"})),
     "as positive numbers": csv(CLEAN.assign(pv_kw=-CLEAN["pv_kw"])),
     "line 98: it has": csv().replace("2024-03-28T00:00", '"2024-03-28T00:00'),
     "its own name": csv().replace("pv_kw", "load_kw"),

@@ -9,6 +9,7 @@ import unify_cli
 from unify_cli import InputError, Instances, Problem, Split, Stage, State, Training, Unsupported, Virtual
 from unify_cli.policies.learned import Learned
 from unify_cli.risk import Risk
+from unify_cli.training.trainer import Checkpoint
 
 
 def run_training(problem, start=None, **keys):
@@ -141,3 +142,18 @@ def test_the_batched_environment_pays_each_episode_its_cost_and_starts_again():
         np.testing.assert_allclose(details[-1]["cost"], by_hand)
     with pytest.raises(InputError, match="shape"):
         env.step(np.zeros(4))
+
+
+@pytest.mark.parametrize(
+    ("costs", "kept"),
+    [([9, 9, 9, 9], True), ([14, 8, 12, 8], True), ([11, 11, 12, 11], False), ([1, 1, 1, np.nan], False)],
+    ids=["better", "worse by chance", "clearly worse", "fails"],
+)
+def test_the_latest_checkpoint_is_kept_unless_it_is_clearly_worse(monkeypatch, costs, kept):
+    setup = experiment(problem=store_problem())
+    training = Training(setup.mode, setup.trainer, setup.run.reward, setup.run.solver, seed=0)
+    scores = iter([np.full(4, 10.0), np.array(costs, float)])
+    monkeypatch.setattr(training, "_score", lambda steps, net: Checkpoint(0, steps, next(scores), net, training.risk))
+    for steps in (1, 2):
+        training.keep_unless_worse(steps, training.new_network())
+    assert training.best.steps == (2 if kept else 1)

@@ -181,6 +181,16 @@ def test_a_command_fixed_ahead_loses_nothing_to_the_stage_that_sees_the_load():
     assert costs[0] == pytest.approx(costs[1], abs=1.0)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_on_a_fixed_tariff_no_network_does_worse_than_following_the_meter(seed):
+    setup = experiment(HOURLY, plant={"import_price_per_mwh": 300, "export_price_per_mwh": 60})
+    rng = np.random.default_rng(seed)
+    network = Network.initial(setup.mode.layer_sizes, rng)
+    policy = Learned(setup.mode, network.with_vector(rng.normal(0, 1, len(network.vector()))))
+    cost = unify_cli.evaluate(setup.problem, policy, setup.problem.split.test).cost
+    np.testing.assert_allclose(cost, baseline(setup, "self-consumption").cost, atol=1e-6)
+
+
 LEARNED = ["sequential", "all-at-once", "safety-layer", "pure-rl"]
 BASELINES = ["no-battery", "self-consumption", "cap-and-reserve", "myopic", "constant", "pto"]
 

@@ -27,10 +27,10 @@ def run(arguments: Arguments) -> int:
     kind = use_case.keys_of("size", ["swept", "run_all"])
     own = [key for key in arguments.pairs if group_of(key) in kind.model_fields]
     options = parse(kind, nest({key: value_of(key, arguments.pairs.pop(key)) for key in own}))
-    launching = {}
+    launching = dict(arguments.launching)
     if "workers" in arguments.pairs:  # each run takes one core
         workers = parse(_Cores, {"workers": value_of("workers", arguments.pairs.pop("workers"))}).workers
-        launching["hydra.launcher.n_jobs"] = str(workers)
+        launching.setdefault("hydra.launcher.n_jobs", str(workers))
     given = arguments.pairs.pop("output_dir", None)
     folder = Path(value_of("output_dir", given)).expanduser().resolve() if given else None
 

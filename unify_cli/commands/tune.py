@@ -91,7 +91,7 @@ def _keys_and_space(pairs: dict[str, str], arguments: Arguments) -> tuple[Keys, 
 def _trainers_space(base: Experiment, arguments: Arguments) -> Space:
     """The trainer's own space, without the keys that were given a value."""
     own = getattr(base.trainer, "search_space", {})
-    pairs = {f"trainer.{name}": text for name, text in own.items() if f"trainer.{name}" not in arguments.pairs}
+    pairs = {f"trainer.{name}": text for name, text in own.items() if f"trainer.{name}" not in base.config.given}
     if not pairs:
         example = "trainer.learning_rate='tag(log,interval(1e-4,1e-1))'" if base.trainer else "scenarios=10,30,100"
         raise InputError(f"There is nothing to search. Give a key several values, such as {example}.")

@@ -112,4 +112,5 @@ def control_ranges(program: Program, controls: list[str]) -> tuple[Array, Array]
     rows = program.outputs.indices(controls)
     rising, falling = program.readout[rows].maximum(0), program.readout[rows].minimum(0)
     offset = program.offset.constant[rows]
-    return rising @ low + falling @ high + offset, rising @ high + falling @ low + offset
+    unknown = np.where(program.offset[rows].depends_on(every_input), np.inf, 0.0)
+    return rising @ low + falling @ high + offset - unknown, rising @ high + falling @ low + offset + unknown

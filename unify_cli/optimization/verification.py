@@ -33,13 +33,22 @@ def verify(stage: CompiledStage, inputs: Arrays, decision: Decision, limits: Lim
             if not stage.describes(own, fresh[lane]):
                 raise InputError(f"For decision {lane}, the stage differs from its compiled form. {ADVICE}")
 
-    # One LP shows that all is well. Integers are checked one decision at a time, where a search stays small.
-    is_linear = not stage.example.structure.integer.any()
-    if not fresh or not fixes_controls or (is_linear and _allows(fresh, decision, limits)):
+    if not fresh or not fixes_controls:
+        return
+    # One model shows that all is well. Integers in the recourse are checked one decision at a time, where a search
+    # stays small.
+    if not _has_free_integers(stage.example, decision) and _allows(fresh, decision, limits):
         return
     for lane, built in fresh.items():
         if not _allows({lane: built}, decision, limits):
             raise InputError(f"Decision {lane} breaks a constraint of the stage, built afresh. {ADVICE}")
+
+
+def _has_free_integers(built: Snapshot, decision: Decision) -> bool:
+    """Whether some integer variable is not itself one of the decision's controls."""
+    controls = built.readout[built.outputs.indices([name for name in built.controls if name in decision.values])]
+    fixed = controls[np.diff(controls.indptr) == 1].indices
+    return bool(np.delete(built.structure.integer, fixed).any())
 
 
 def _allows(stages: dict[int, Snapshot], decision: Decision, limits: Limits) -> bool:

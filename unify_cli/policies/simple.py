@@ -126,10 +126,20 @@ class Constant(Myopic):
             self._close_in("number", low, high, lambda grid: grid)
         if self.function is not None:
             low, high, scale = self.function.low.min(), self.function.high.max(), self.function.scale.mean()
-            if np.isfinite(high - low):
+            if all(callable(value.centre) for value in self.function.declared):
+                self._close_in("value", *self._range_of_centres(), lambda grid: grid)
+            elif np.isfinite(high - low):
                 self._close_in("value", low, high, lambda grid: grid)
             else:
                 self._close_in("value", -self.WIDEST, self.WIDEST, lambda grid: scale * np.sinh(grid))
+
+    def _range_of_centres(self) -> tuple[float, float]:
+        """On the training instances. A value's own bounds may have been widened to suit the test instances."""
+        problem, train = self.problem, self.problem.split.train
+        rows, steps = train.every_step()
+        view = problem.view(train, rows, steps, problem.initial_state(len(rows)))
+        centres = [value.centre(view) for value in problem.learnt.values() if callable(value.centre)]
+        return min(0.0, *(each.min() for each in centres)), max(each.max() for each in centres)
 
     def _close_in(self, key: str, low: float, high: float, meaning: Callable[[Array], Array]) -> None:
         """Set `fitted[key]` to the best `meaning` of a number between `low` and `high`."""

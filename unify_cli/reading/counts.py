@@ -14,6 +14,7 @@ from unify_cli.errors import InputError
 from unify_cli.reading.series import Series
 
 JUMP = 50  # times the rate that 95% of rises stay below; more is a new meter, or a fault
+FEWEST_RISES = 5  # of amounts of energy that never fall, before they are taken for a count
 MOST_FALLS = 0.25  # as a share of the rises
 
 
@@ -26,6 +27,8 @@ def only_rises(values: Array, may_restart: bool) -> bool:
         return False
     if falls.mean() < 0.005 and rises.mean() > 0.1:
         return True
+    if not falls.any():  # a count of whole kWh at a house moves only a few times a day
+        return bool(may_restart and rises.sum() >= FEWEST_RISES)
     restarts = known[1:][falls] < 0.25 * known[:-1][falls]
     return bool(may_restart and rises.sum() >= max(6 * falls.sum(), 24) and restarts.mean() > 0.8)
 

@@ -83,6 +83,8 @@ class Checkpoint:
 
     def clearly_beats(self, other: "Checkpoint", errors: float = 1.0) -> bool:
         """Whether its gain on the same instances is more than so many standard errors."""
+        if self.failure_rate or other.failure_rate:
+            return self.failure_rate < other.failure_rate
         gain = other.costs + other.risk.premium(other.costs) - self.costs - self.risk.premium(self.costs)
         return bool(gain.mean() > errors * gain.std() / np.sqrt(len(gain)))
 
@@ -210,8 +212,7 @@ class Training:
         This suits a trainer that improves steadily, where a few validation instances would choose by chance.
         """
         checkpoint, best = self.validate(steps, network), self.best
-        is_close = best is not None and not checkpoint.failure_rate and not best.clearly_beats(checkpoint, BEYOND_DOUBT)
-        if best is None or is_close or checkpoint.beats(best):
+        if best is None or not best.clearly_beats(checkpoint, BEYOND_DOUBT):
             self.keep(checkpoint)
 
     def keep(self, checkpoint: Checkpoint) -> None:

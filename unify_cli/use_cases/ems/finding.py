@@ -97,7 +97,7 @@ def locate(table: Table, name: str, own: Column, taken: list[int]) -> Place:
     if own.where:
         table, parts = _rows_where(table, name, own)
     elif name not in (*PRICES, *FORECASTS) or _registers_named(table, name):
-        _ask_for_a_register(table, name, own)
+        _ask_for_a_register(table, name)
     if own.column:
         hint = f"Set data.{name}.column to one of"
         columns = [table.find(column, hint) for column in own.columns]
@@ -172,7 +172,7 @@ def _rows_where(table: Table, name: str, own: Column) -> tuple[Table, Array]:
     return table.only(kept), parts[kept]
 
 
-def _ask_for_a_register(table: Table, name: str, own: Column) -> None:
+def _ask_for_a_register(table: Table, name: str) -> None:
     column = register_column(table)
     if column is None:
         return

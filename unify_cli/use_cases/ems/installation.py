@@ -175,6 +175,10 @@ class Installation:
     def _value_range(self, buy: Array, sell: Array) -> tuple[float, float]:
         """Wide enough to force either direction at any price, and to keep energy for a limit's sake."""
         plant = self.plant
+        stored, used = sell.max() / plant.efficiency, (buy.min() - plant.wear_per_mwh / KWH_PER_MWH) * plant.efficiency
+        if isinstance(self.observed, PlannedFeatures) and plant.has_nothing_to_wait_for and 0 <= stored < used:
+            # Following the meter is then best, and any value between these two prices does that.
+            return float(0.99 * stored + 0.01 * used), float(0.01 * stored + 0.99 * used)
         generator = plant.generator_price_per_mwh / KWH_PER_MWH if plant.generator_kw else 0.0
         prices = [buy.min(), buy.max(), sell.min(), sell.max(), generator, 0.0]
         margin = 0.25 * (max(prices) - min(prices)) + plant.wear_per_mwh / KWH_PER_MWH + 1e-3

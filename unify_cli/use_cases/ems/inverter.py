@@ -24,7 +24,7 @@ ROUNDING = 1e-6  # as a share of the battery's power
 
 def command(least: Array, most: Array, cap: Array | float = np.inf) -> Decision:
     """A decision that is a command. `cap` is infinite where imports are not capped."""
-    return Decision.of(dict(zip(COMMAND, np.broadcast_arrays(least, most, cap), strict=True)))
+    return Decision.of(dict(zip(COMMAND, (least, most, np.full(len(least), cap)), strict=True)))
 
 
 def action(least: Array, most: Array, cap: Array) -> Array:
@@ -52,7 +52,7 @@ class Inverter:
         """The battery's flow under this command, at the real load and PV."""
         least, most, cap = (given[name] for name in COMMAND)
         net = view["load"] - view["pv"]
-        wanted = np.maximum(np.clip(net, least, most), net - cap)
+        wanted = np.maximum(net.clip(least, most), net - cap)
         return self._within_reach(wanted, view)
 
     def paid_peak(self, view: View, at_least: Array | float = 0.0) -> Array:
@@ -102,7 +102,10 @@ class Inverter:
             # The first three ignore the peak. A fourth imports just the peak, and shows how far the policy lifts it.
             peak = self.paid_peak(view)
             loads, pvs = [*loads, peak], [*pvs, zero]
-            assumed = {"peak": np.tile(peak, 4), "peak_counts": np.concatenate([zero, zero, zero, view["peak_counts"]])}
+            assumed = {
+                "peak": np.concatenate([peak] * 4),
+                "peak_counts": np.concatenate([zero, zero, zero, view["peak_counts"]]),
+            }
         assumed |= plant.flows(np.concatenate(loads), np.concatenate(pvs))
         probed = decide(view.assuming(assumed, copies=len(loads)))
         at_surplus, at_zero, at_deficit, *at_peak = self._rounded(probed.values["battery_kw"]).reshape(len(loads), -1)
@@ -204,8 +207,8 @@ class _Deployed(Policy):
     def _measured(self, decide: Decide, view: View) -> Decision:
         """The decision as it stands, unless it passes a cap that its stage does not hold."""
         inverter, is_ranked = self.inverter, "highest" in view.state
-        paid = inverter.paid_peak(view) if is_ranked else np.inf
-        decision = decide(view.assuming({"peak": paid}) if is_ranked else view)
+        shown = view.assuming({"peak": inverter.paid_peak(view)}) if is_ranked else view
+        decision = decide(shown)
         values = decision.values
         if COMMAND[0] in values or not (is_ranked or np.any(values.get("unmet_kw", 0.0))):
             return decision
@@ -213,8 +216,8 @@ class _Deployed(Policy):
         if "grid_kw" not in values:  # only the controls were given
             return replace(decision, values={"battery_kw": battery}, cost=None)
         imported = values["grid_kw"] + values.get("unmet_kw", 0.0)
-        cap = inverter.cap(view, inverter.lifted(view, paid + decision.virtual.get("lift", 0.0)) if is_ranked else paid)
-        battery = battery + np.maximum(imported - cap, 0)
+        peak = inverter.lifted(view, shown["peak"] + decision.virtual.get("lift", 0.0)) if is_ranked else np.inf
+        battery = battery + np.maximum(imported - inverter.cap(view, peak), 0)
         battery = inverter.apply(command(battery, battery).values, view)
         return replace(decision, values={"battery_kw": battery}, cost=None)
 

@@ -97,6 +97,13 @@ class Site(Tariff):
         """The discharging power, in kW."""
         return self.discharge_kw or self.power_kw
 
+    @property
+    def has_nothing_to_wait_for(self) -> bool:
+        """Whether every step is like every other: the prices are fixed, nothing is limited, and no day is the last."""
+        is_fixed = self.import_price_per_mwh is not None and self.export_price_per_mwh is not None and not self.periods
+        is_free = self.import_limit_kw is None and self.export_limit_kw is None and self.inverter_kw is None
+        return is_fixed and is_free and self.carry_over and not self.has_peak_charge and not self.generator_kw
+
     def edges(self) -> Array:
         """The ends of the tranches. They are thinner near the bottom, where a small reserve can avoid an import."""
         low, high = self.band

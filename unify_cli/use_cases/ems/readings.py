@@ -1,6 +1,5 @@
 """Reads each of a site's series from its file, in kW or as a price per kWh."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -23,7 +22,6 @@ from unify_cli.use_cases.ems.columns import EVERY_SERIES, FORECASTS, GRID, PRICE
 
 DAY = 1440
 LONGEST_HOLD = 360  # minutes; a logged power that stays the same for longer means that the logger was off
-Resolved = Mapping[str, Mapping[str, Any]]  # for each series, the keys that would settle all that its file left open
 
 
 @dataclass
@@ -41,8 +39,8 @@ class Reading:
 class Files:
     """A site's tables. Each file is read once, however many series it holds."""
 
-    def __init__(self, usual: Resolved | None = None, growing: bool = False) -> None:
-        self.usual = {name: Column(**keys) for name, keys in (usual or {}).items()}
+    def __init__(self, growing: bool = False) -> None:
+        self.usual: dict[str, Column] = {}  # for each series, how training settled what its file left open
         self.growing = growing
         self._tables: dict[tuple[Any, ...], Table] = {}
 
@@ -65,7 +63,7 @@ class Files:
 
 
 def read_columns(
-    data: CsvData, needs_price: bool = True, files: Files | None = None, extra: tuple[str, ...] = ()
+    data: CsvData, needs_price: bool, files: Files | None = None, extra: tuple[str, ...] = ()
 ) -> dict[str, Reading]:
     """Every series that the site has. Those in `extra` are read if they are there, though training needs none."""
     files = files or Files()
