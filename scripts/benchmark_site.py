@@ -63,10 +63,15 @@ COLUMNS = ["method", "bill", "saved", "captured", "peak_kw", "unproved", "train_
 def measure(setting: str, keys: dict, seed: int) -> pd.DataFrame:
     """One run's summary. It also prints what a table of means would hide."""
     started = time.process_time()
-    results = unify_cli.train("ems", data="csv", workers=1, seed=seed, **keys).results()
+    policy = unify_cli.train("ems", data="csv", workers=1, seed=seed, **keys)
+    results = policy.results()
     summary = results.summary[COLUMNS]
     print(f"\n{setting}, seed {seed}: {time.process_time() - started:.0f} s of processor time")
     print(summary.round(4).to_string(index=False), *results.notes[-1:], sep="\n", flush=True)
+    if policy.problem.forgets:
+        policy.problem.forgets = False
+        seconds = unify_cli.evaluate(policy.problem, policy, results.instances, workers=1).seconds
+        print(f"With its days in order, the policy takes {1000 * seconds / len(results.instances):.1f} ms a day.")
     if "plant.peak_price_per_kw" in keys:
         compare_with_the_expected_bills(results.tables["bills"])
     if "plant.peak_tiers" in keys:

@@ -11,6 +11,7 @@ from unify_cli.errors import InputError
 from unify_cli.instances import Instances, View
 from unify_cli.optimization.highs import Limits, Status
 from unify_cli.optimization.model import Decision, StageModel
+from unify_cli.optimization.simplex.machine import MACHINE
 from unify_cli.optimization.stage import NEXT
 from unify_cli.policies.saved import Saved
 from unify_cli.problem import Problem
@@ -62,6 +63,8 @@ class Decider:
 
     def plan(self, instances: Instances, step: int = 0, most_steps: int | None = None) -> Rollout:
         """The steps from `step` on, from the initial state, if the instances' outcomes came true."""
+        with MACHINE.sample_of(most_steps or int(instances.lengths.sum())):
+            rollout(self.problem, self.model, self.policy, instances, first_step=step, most_steps=1)
         made: list[tuple[View, Decision]] = []
         policy = _Completed(self.problem, self.policy.policy, made)
         result = rollout(self.problem, self.model, policy, instances, first_step=step, most_steps=most_steps)

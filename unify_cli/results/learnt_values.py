@@ -8,7 +8,7 @@ import pandas as pd
 
 from unify_cli.instances import View
 from unify_cli.optimization.stage import NEXT
-from unify_cli.optimization.values import VALUES
+from unify_cli.optimization.values import SHIFT, VALUES
 from unify_cli.policies.learned import Learned
 from unify_cli.policies.network import Fallback
 from unify_cli.policies.sequential import Sequential
@@ -31,10 +31,11 @@ def add_learnt_values(results: Results, policy: Policy) -> None:
     entries, rows = mode.function.entries.all, []
     for step in np.unique((np.array(MOMENTS) * results.instances.lengths.min()).astype(int)):
         view = _view_at(results, step)
-        values = mode.virtual(view, policy.network(mode.features(view)))[VALUES]
-        low, median, high = np.quantile(values, [0.1, 0.5, 0.9], axis=0)
+        inputs = mode.virtual(view, policy.network(mode.features(view)))
+        shifts = np.median(inputs.get(SHIFT, np.zeros((1, len(entries)))), axis=0)
+        low, median, high = np.quantile(inputs[VALUES], [0.1, 0.5, 0.9], axis=0)
         for place, entry in enumerate(entries[:MOST_ENTRIES]):
-            edges = mode.function.edges[place]
+            edges = mode.function.edges[place] + shifts[place]
             for segment in np.diff(edges).nonzero()[0]:
                 at = place, segment
                 rows.append((entry.label, step, edges[segment], edges[segment + 1], median[at], low[at], high[at]))

@@ -7,7 +7,8 @@ decisions should not pay. Both ways run the same functions and give the same bit
 import inspect
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,14 @@ class Machine:
         with np.errstate(all="ignore"):
             lanes.solve_lanes(*arguments)
         self.spent += time.thread_time() - started
+
+    @contextmanager
+    def sample_of(self, repeats: int) -> Iterator[None]:
+        """The solves within are a sample of so many like them. If those would outlast the patience, load at once."""
+        before = self.spent
+        yield
+        if (self.spent - before) * repeats > PATIENCE:
+            self.load()
 
     def load(self) -> None:
         """Use machine code from now on."""
