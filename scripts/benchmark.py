@@ -58,6 +58,7 @@ def trainings(scale: int, data: Path) -> dict[str, dict]:
     cases |= {f"ems {mode}": ems | {"mode": mode, "data.days": 40 * scale} for mode in ("pto", "saa")}
     cases |= {f"ems {trainer}": ems | {"trainer": trainer} for trainer in ("a2c", "ppo", "sac")}
     cases |= {f"site {mode}": site | {"mode": mode} for mode in ("all-at-once", "safety-layer")}
+    cases["site peak"] = site | {"plant.peak_price_per_kw": 10}
     cases |= {f"wsmc {mode}": wsmc | {"mode": mode} for mode in ("safety-layer", "pure-rl", "pto", "saa")}
     return cases | {f"wsmc {trainer}": wsmc | {"trainer": trainer} for trainer in ("es", "perturb", "a2c")}
 
@@ -104,10 +105,9 @@ def cases(scale: int, folder: Path, seed: int, budget: float) -> list[dict[str, 
         f"evaluate {name}": unify("evaluate", {"run": runs / name, "cache": False, "baselines": ["oracle"]})
         for name in ("ems", "site", "wsmc")
     }
-    for name, file in (("site", "today.csv"), ("wsmc files", "features.csv")):
-        second[f"decide {name}"] = unify(
-            "decide", {"run": runs / name, "input": data / file, "output": "decisions.csv"}
-        )
+    today = {"input": data / "today.csv", "plant.initial_level_kwh": 50}
+    for name, own in (("site", today), ("site peak", today), ("wsmc files", {"input": data / "features.csv"})):
+        second[f"decide {name}"] = unify("decide", {"run": runs / name, "output": "decisions.csv"} | own)
     second["report"] = unify("report", {"dir": runs})
     if scale == 1:
         second["reproduce fig9"] = unify("reproduce", {"only": "fig9", "preset": "quick"})
