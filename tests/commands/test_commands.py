@@ -1,10 +1,12 @@
 import errno
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -228,7 +230,9 @@ def test_a_damaged_newer_or_hostile_policy_is_refused(unify):
     unify("train", *SMALL, "output_dir=run")
     path = Path("run/policy.npz")
     whole, (header, arrays) = path.read_bytes(), storage.read_arrays(path)
-    for content in (b"", whole[:500], whole[:3000] + b"XXXX" + whole[3004:]):
+    largest = max(zipfile.ZipFile(io.BytesIO(whole)).infolist(), key=lambda member: member.compress_size)
+    middle = largest.header_offset + largest.compress_size // 2
+    for content in (b"", whole[:500], whole[:middle] + b"XXXX" + whole[middle + 4 :]):
         path.write_bytes(content)
         assert "damaged" in unify("evaluate", "run=run", code=2)
     np.savez(path, header=np.array([{"pickled": True}], object))

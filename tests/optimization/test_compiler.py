@@ -9,6 +9,7 @@ from helpers import experiment, pulp_solve, stage_model
 
 from unify_cli import InputError, Instances, Problem, Stage, TwoStage, Virtual, train
 from unify_cli.optimization.highs import Limits, Status
+from unify_cli.optimization.whole_numbers import WholeNumbers
 
 LIMITS = np.array([9.0, 8, 7, 6, 5, 0, 3])
 
@@ -202,3 +203,11 @@ def test_a_rebuilt_stage_gets_a_default_budget_that_suits_it(capsys):
     assert experiment(problem=problem, trainer={"name": "es", "steps": 1_000_000}).budgeted_trainer().steps == 1_000_000
     train(problem, trainer="es", budget=0.01, cache=False)
     assert f"Training takes {steps // 100:,} steps to suit its speed" in capsys.readouterr().err
+
+
+def test_whole_numbers_reach_an_expression_as_pythons_own():
+    counts = np.array([[1, 2], [3, 4]]).view(WholeNumbers)
+    entries = [counts[0, 1], counts[1][0], *counts[0], counts.sum(), counts.sum(axis=0)[1], (counts + 1).max()]
+    assert entries == [2, 3, 1, 2, 10, 6, 5] and {type(entry) for entry in entries} == {int}
+    assert not ~(counts > 0)[0, 0] and counts.mean() == 2.5
+    assert np.arange(10, 15)[counts[0]].tolist() == [11, 12]

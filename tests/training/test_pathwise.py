@@ -8,6 +8,7 @@ from helpers import experiment
 import unify_cli
 from unify_cli import Instances, Problem, Stage, State, Unsupported, Value, Virtual
 from unify_cli.policies.learned import Learned
+from unify_cli.training import pathwise
 from unify_cli.training.pathwise import Episodes
 from unify_cli.training.trainer import Training
 
@@ -42,13 +43,14 @@ def shop_problem(count, most_demand=5.0, learn=None, **virtual):
     ],
     ids=["target", "shift"],
 )
-def test_the_gradient_is_that_of_the_whole_episodes_cost(problem):
+def test_the_gradient_is_that_of_the_whole_episodes_cost(monkeypatch, problem):
     setup = experiment(problem=shop_problem(8, most_demand=9.0, **problem), trainer="pathwise")
     training = Training(setup.mode, setup.trainer, setup.run.reward, setup.run.solver, seed=0)
     start = training.new_network()
     network = start.with_vector(np.random.default_rng(1).normal(0, 0.15, len(start.vector())))
     episodes = Episodes(training, steps=0)
     episodes.runs = episodes.runs[:1]
+    monkeypatch.setattr(pathwise, "OUTPUT_NUDGE", 1e-5)  # the usual one also smooths over nearby kinks
     gradient = episodes.gradient(network, 1, training.risk)[1].sum(axis=0)
 
     def cost(change):  # of the last output's bias

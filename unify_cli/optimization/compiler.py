@@ -27,6 +27,7 @@ from unify_cli.optimization.compiling.paths import Path, traced_call
 from unify_cli.optimization.compiling.tracing import NotCompilable, Trace
 from unify_cli.optimization.program import Affine, Program
 from unify_cli.optimization.stage import Snapshot, Stage, snapshot
+from unify_cli.optimization.whole_numbers import WholeNumbers
 
 MOST_PATHS = 200
 SECONDS_PER_SOLVE, SECONDS_PER_EVENT = 1e-3, 2e-7  # an event is a call or a return
@@ -78,7 +79,7 @@ class CompiledStage:
         def argument(name: str) -> Any:
             value = inputs[name]
             if name in self.whole and (value == np.rint(value)).all():
-                value = value.astype(int)
+                return int(value) if np.ndim(value) == 0 else value.astype(int).view(WholeNumbers)
             return value.item() if np.ndim(value) == 0 else value.copy()
 
         return self.function(**{name: argument(name) for name in self.ranges})

@@ -14,6 +14,7 @@ FLAGS = {
     "peak_counts": np.max,
     "peak_counts_tomorrow": np.max,
 }
+ONE_DAY = np.timedelta64(1, "D")
 LATE_HOURS = 3  # the end of yesterday, whose errors last into today
 
 
@@ -32,9 +33,10 @@ def calendar(days: Instances, plant: Site, step_minutes: int) -> Arrays:
     """
     known, dates, minutes = days.known, dates_of(days)[:, None], days.clock * step_minutes
     price, export = known["price"], known.get("export_price")
-    guessed = plant.prices(dates + 1, minutes, price, export)
+    tomorrow = dates + ONE_DAY
+    guessed = plant.prices(tomorrow, minutes, price, export)
     real = plant.prices(
-        dates + 1, minutes, known.get("price_tomorrow", price), known.get("export_price_tomorrow", export)
+        tomorrow, minutes, known.get("price_tomorrow", price), known.get("export_price_tomorrow", export)
     )
     arrays = {
         "buy_tomorrow": np.stack([guessed[0], real[0]], axis=2),
@@ -44,8 +46,8 @@ def calendar(days: Instances, plant: Site, step_minutes: int) -> Arrays:
     if plant.has_peak_charge:
         month = dates.astype("datetime64[M]")
         arrays["peak_counts"] = plant.peak_counts(dates, minutes).astype(float)
-        arrays["peak_counts_tomorrow"] = plant.peak_counts(dates + 1, minutes).astype(float)
-        arrays["days_left"] = ((month + 1).astype("datetime64[D]") - dates).astype(float) - 1
+        arrays["peak_counts_tomorrow"] = plant.peak_counts(tomorrow, minutes).astype(float)
+        arrays["days_left"] = ((month + np.timedelta64(1, "M")).astype("datetime64[D]") - dates).astype(float) - 1
     return arrays
 
 
@@ -59,7 +61,7 @@ def yesterday(part: Instances, days: Instances, step_minutes: int) -> Arrays:
     late = whole & (steps >= days.lengths[:, None] - LATE_HOURS * 60 // step_minutes)
     weights = np.stack([window / window.sum(axis=1, keepdims=True) for window in (whole, late)], axis=1)
     row_of = {date: row for row, date in enumerate(dates_of(days).tolist())} if days.position is not None else {}
-    rows = np.array([row_of.get(date, -1) for date in (dates_of(part) - 1).tolist()])
+    rows = np.array([row_of.get(date, -1) for date in (dates_of(part) - ONE_DAY).tolist()])
     arrays = {}
     for name in SERIES:
         seen = np.vecdot(weights, days.outcome[name][:, None])
