@@ -12,6 +12,7 @@ from unify_cli.optimization.highs import FEASIBILITY, Limits, Status
 from unify_cli.optimization.program import Structure
 from unify_cli.optimization.stage import Snapshot, snapshot
 
+COLUMNS = 10_000  # of the decisions that are checked as one model
 ADVICE = (
     "The stage function must give the same model whenever it gets the same inputs. If it does, it branches on an "
     "input after `float()` or `math` has hidden it from the compiler: compare the input itself."
@@ -25,23 +26,26 @@ def verify(stage: CompiledStage, inputs: Arrays, decision: Decision, limits: Lim
     """
     if not stage.example.has_model:
         return
-    fresh: dict[int, Snapshot] = {}
-    for lane in range(len(decision.status)):
-        if decision.status[lane] <= Status.UNPROVED:
-            own = {name: np.asarray(inputs[name][min(lane, len(inputs[name]) - 1)], float) for name in stage.ranges}
-            fresh[lane] = snapshot(stage.build(own))
-            if not stage.describes(own, fresh[lane]):
-                raise InputError(f"For decision {lane}, the stage differs from its compiled form. {ADVICE}")
+    lanes = np.flatnonzero(decision.status <= Status.UNPROVED).tolist()
+    # One model can vouch for many decisions. But integers in the recourse need a search, which must stay small.
+    size = (
+        1 if _has_free_integers(stage.example, decision) else max(COLUMNS // (1 + stage.example.structure.columns), 1)
+    )
+    for first in range(0, len(lanes), size):
+        fresh = {lane: _built_afresh(stage, inputs, lane) for lane in lanes[first : first + size]}
+        if not fixes_controls or _allows(fresh, decision, limits):
+            continue
+        for lane, built in fresh.items():
+            if not _allows({lane: built}, decision, limits):
+                raise InputError(f"Decision {lane} breaks a constraint of the stage, built afresh. {ADVICE}")
 
-    if not fresh or not fixes_controls:
-        return
-    # One model shows that all is well. Integers in the recourse are checked one decision at a time, where a search
-    # stays small.
-    if not _has_free_integers(stage.example, decision) and _allows(fresh, decision, limits):
-        return
-    for lane, built in fresh.items():
-        if not _allows({lane: built}, decision, limits):
-            raise InputError(f"Decision {lane} breaks a constraint of the stage, built afresh. {ADVICE}")
+
+def _built_afresh(stage: CompiledStage, inputs: Arrays, lane: int) -> Snapshot:
+    own = {name: np.asarray(inputs[name][min(lane, len(inputs[name]) - 1)], float) for name in stage.ranges}
+    built = snapshot(stage.build(own))
+    if not stage.describes(own, built):
+        raise InputError(f"For decision {lane}, the stage differs from its compiled form. {ADVICE}")
+    return built
 
 
 def _has_free_integers(built: Snapshot, decision: Decision) -> bool:
